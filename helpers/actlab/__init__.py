@@ -1,0 +1,2 @@
+from .build.library import load
+from .build.toolchain import device

@@ -1,0 +1,42 @@
+"""Just enough reading of C++ to tell code from comments and strings, and to pair brackets."""
+
+import re
+
+_NOT_CODE = re.compile(
+    r"""
+      //(?:\\\n|[^\n])*
+    | /\*.*?\*/
+    | \b(?:u8|[uUL])?R"(?P<fence>[^()\\\s]{0,16})\(.*?\)(?P=fence)"
+    | "(?:\\.|[^"\\\n])*"
+    | (?P<number>\b\d(?:'?[\w.])*)   # so that the ' in 1'000 opens no character literal
+    | '(?:\\.|[^'\\\n])+'
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_PARTNER = {"(": ")", "[": "]", "{": "}", ")": "(", "]": "[", "}": "{"}
+
+
+def code_only(text: str) -> str:
+    """The text with comments and literals blanked out; every other character keeps its place."""
+    return _NOT_CODE.sub(lambda m: m[0] if m["number"] else re.sub(r"[^\n]", " ", m[0]), text)
+
+
+def partner(code: str, position: int) -> int | None:
+    """Where the bracket at `position` closes, or for a closing one, where it opens."""
+    bracket = code[position]
+    places = range(position, len(code)) if bracket in "([{" else range(position, -1, -1)
+    depth = 0
+    for place in places:
+        depth += (code[place] == bracket) - (code[place] == _PARTNER[bracket])
+        if depth == 0:
+            return place
+    return None
+
+
+def apply_edits(text: str, edits: list[tuple[int, int, str]]) -> str:
+    """Replaces each (start, end) span, and keeps the number of lines so that errors still point true."""
+    for start, end, new in sorted(edits, reverse=True):
+        old = text[start:end]
+        line_break = "\\\n" if "\\\n" in old else "\n"
+        text = text[:start] + new + line_break * (old.count("\n") - new.count("\n")) + text[end:]
+    return text

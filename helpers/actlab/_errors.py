@@ -1,0 +1,27 @@
+"""The errors that a learner meets in the ordinary course of writing a kernel."""
+
+
+class LearnerError(RuntimeError):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback through actlab's own frames."""
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
+
+class BuildError(LearnerError):
+    """The source did not compile. `log` holds everything that the compiler said."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class UnsupportedError(BuildError):
+    """The source may be right, but this machine cannot run it."""
+
+
+class KernelError(LearnerError):
+    """The emulator stopped a launch that would have failed, or done harm, on a GPU."""
+
+    def __init__(self, message: str, kind: str = "crash") -> None:
+        super().__init__(message)
+        self.kind = kind

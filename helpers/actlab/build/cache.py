@@ -1,0 +1,125 @@
+"""The build cache: one folder a build, whole or absent, shared safely between processes."""
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+SIZE_LIMIT = 1 << 30
+_MANIFEST = "manifest.json"  # written last: a folder without it is a failed or interrupted build
+_ENTRY = re.compile(r"build-([0-9a-f]{16})(-discarded-\w+)?")
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("ACTLAB_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "actlab"
+
+
+def is_writable(root: Path) -> bool:
+    try:
+        (root / "locks").mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return False
+    return os.access(root, os.W_OK) and os.access(root / "locks", os.W_OK)
+
+
+@functools.cache
+def _temporary_root() -> Path:
+    root = Path(tempfile.mkdtemp(prefix="actlab-"))
+    (root / "locks").mkdir()
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    return root
+
+
+def find(key: str) -> Path | None:
+    return _sound_product(folder() / f"build-{key}")
+
+
+def get(key: str, make: Callable[[Path], Path]) -> Path:
+    """The file stored under `key`. If there is no sound one, `make(empty folder)` builds it."""
+    if product := find(key):
+        return product
+    root = folder() if is_writable(folder()) else _temporary_root()
+    entry = root / f"build-{key}"
+    with _locked(root, key):
+        if product := _sound_product(entry):
+            return product
+        _discard(entry)
+        entry.mkdir()
+        try:
+            product = make(entry)
+            manifest = {"product": product.name, "crc32": zlib.crc32(product.read_bytes())}
+            (entry / _MANIFEST).write_text(json.dumps(manifest))
+        finally:
+            _evict(root)
+    return product
+
+
+def size(root: Path) -> int:
+    return sum(map(_entry_size, _entries(root)))
+
+
+def _sound_product(entry: Path) -> Path | None:
+    try:
+        manifest = json.loads((entry / _MANIFEST).read_text())
+        product: Path = entry / manifest["product"]
+        if zlib.crc32(product.read_bytes()) != manifest["crc32"]:
+            return None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    with contextlib.suppress(OSError):
+        entry.touch()  # eviction goes by last use
+    return product
+
+
+@contextlib.contextmanager
+def _locked(root: Path, key: str, *, wait: bool = True) -> Iterator[None]:
+    # The system drops an flock when its process dies. Keys share 256 lock files that are never
+    # deleted, since deleting one races with whoever is opening it; so `make` must not call `get`.
+    with (root / "locks" / key[:2]).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def _discard(entry: Path) -> None:
+    # Renamed first: the compiler of a killed build may still be writing in there.
+    with contextlib.suppress(FileNotFoundError):
+        name = entry.name.partition("-discarded-")[0]
+        shutil.rmtree(entry.rename(entry.with_name(f"{name}-discarded-{uuid.uuid4().hex}")), ignore_errors=True)
+
+
+def _entries(root: Path) -> list[Path]:
+    return [entry for entry in root.glob("build-*") if _ENTRY.fullmatch(entry.name)]
+
+
+def _entry_size(entry: Path) -> int:
+    try:
+        return sum(file.lstat().st_size for file in entry.iterdir())
+    except OSError:
+        return 0
+
+
+def _last_use(entry: Path) -> float:
+    try:
+        return entry.stat().st_mtime
+    except OSError:
+        return 0
+
+
+def _evict(root: Path) -> None:
+    total = 0
+    for entry in sorted(_entries(root), key=_last_use, reverse=True):
+        total += _entry_size(entry)
+        if total > SIZE_LIMIT:
+            with contextlib.suppress(OSError), _locked(root, entry.name.split("-")[1], wait=False):
+                _discard(entry)

@@ -1,0 +1,163 @@
+"""What `actlab.load` returns: operators that pick their build by the device of their tensors."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _any_requires_grad, is_grad_enabled  # type: ignore[attr-defined]
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .. import _course
+from .._errors import BuildError, KernelError
+from ..emulator.guarded import call_kernel, guarded_copy
+from ..emulator.session import call_checked, sessions
+from . import toolchain
+from .source import Source
+from .targets import Project, Target, build, emulator_runtime
+
+_REHEARSAL_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
+
+
+def load(name_or_path: str | Path) -> "Library":
+    """Builds `kernels/NAME.cu`, or any .cu file, and returns its operators as attributes.
+
+    Call it again after an edit, of a header too, to get the new code.
+    """
+    path = _course.kernel_file(name_or_path)
+    return Library(Project((Source.from_file(path, [_course.current() / "kernels"]),)))
+
+
+class Library:
+    """Built for `device` at once, and for the other target on first use."""
+
+    def __init__(self, project: Project, device: torch.device | None = None, *, checked: bool = False) -> None:
+        self._project = project
+        self._cpu_target = Target.CHECKED if checked else Target.EMULATOR
+        self._builds: dict[Target, dict[str, Any]] = {}
+        on_gpu = (device or toolchain.device()).type == "cuda"
+        found = self._build(Target.GPU if on_gpu else Target.CHECKED if sessions else self._cpu_target)
+        if not found:
+            raise BuildError(
+                f"{project.name} builds, but registers no operator: end it with a line such as\n"
+                '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")'
+            )
+        self._members = {name: Operator(self, name) if callable(value) else value for name, value in found.items()}
+        vars(self).update(self._members)
+
+    def __getattr__(self, name: str) -> "Operator":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise AttributeError(f"{self._project.name} has no operator {name!r}; it has {', '.join(self._members)}")
+
+    def __repr__(self) -> str:
+        return f"<operators of {self._project.name}: {', '.join(self._members)}>"
+
+    def _build(self, target: Target) -> dict[str, Any]:
+        if target not in self._builds:
+            with _disable_current_modes():
+                self._builds[target] = build(self._project, target)
+        return self._builds[target]
+
+    def _quote(self, file: str, line: int) -> str | None:
+        return next(filter(None, (source.quote(file, line) for source in self._project.all_sources)), None)
+
+
+class Operator:
+    def __init__(self, library: Library, name: str) -> None:
+        self.__name__ = name
+        self._library = library
+        self._on_gpu: Callable[..., Any] | None = None
+        self._emulable = True
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__name__} of {self._library._project.name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # The whole call costs microseconds, so the common case asks as little as it can.
+        if is_grad_enabled() and _any_requires_grad(*args, **kwargs):
+            return self._call_with_gradients(args, kwargs)
+        if self._on_gpu and not sessions and args and getattr(args[0], "is_cuda", False):
+            return self._on_gpu(*args, **kwargs)
+        return self._call(args, kwargs)
+
+    def _call_with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._library._project.mentions("PYBIND11_MODULE"):
+            return self._call(args, kwargs)  # such a function answers for its own gradients
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        return _WithoutBackward.apply(self.__name__, lambda: self._call(args, kwargs), *tensors)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._device_type(args, kwargs) == "cpu":
+            return self._emulate(args, kwargs)
+        if sessions:
+            self._rehearse(args, kwargs)
+        function = self._library._build(Target.GPU)[self.__name__]
+        self._on_gpu = getattr(function, "_op", function)  # skips a layer of Python
+        return function(*args, **kwargs)
+
+    def _device_type(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        if not tensors and not self._library._project.mentions("PYBIND11_MODULE"):
+            given = ", ".join(type(value).__name__ for value in (*args, *kwargs.values())) or "nothing"
+            raise TypeError(f"{self.__name__}: expected a torch.Tensor, got {given}")
+        for tensor in tensors:
+            if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+                raise RuntimeError(
+                    f"{self.__name__}: expected a strided tensor on cuda or cpu, "
+                    f"got a {str(tensor.layout).removeprefix('torch.')} one on {tensor.device}"
+                )
+        if len({tensor.device.type for tensor in tensors}) > 1:
+            devices = " and ".join(str(tensor.device) for tensor in tensors)
+            raise RuntimeError(f"{self.__name__}: expected all tensors on one device, got {devices}")
+        return tensors[0].device.type if tensors else toolchain.device().type
+
+    def _emulate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        target = Target.CHECKED if sessions else self._library._cpu_target
+        function = self._library._build(target)[self.__name__]
+        if target is Target.EMULATOR:
+            return function(*args, **kwargs)
+        if isinstance(function, torch._ops.OpOverload):
+            names = [argument.name for argument in function._schema.arguments]
+            function = functools.partial(call_kernel, function)
+        else:
+            names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        return call_checked(emulator_runtime(), lambda: function(*args, **kwargs), arguments, self._library._quote)
+
+    def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        if not self._emulable or any(tensor.numel() > _REHEARSAL_LIMIT for tensor in tensors):
+            return
+
+        def on_cpu(value: Any) -> Any:
+            return guarded_copy(value, torch.device("cpu")) if isinstance(value, Tensor) else value
+
+        try:
+            with _disable_current_modes():
+                self._emulate(tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()})
+        except BuildError:
+            self._emulable = False
+        except KernelError:
+            raise
+        except RuntimeError:
+            pass  # a refusal by the host code, which the real call repeats in its own words
+
+
+class _WithoutBackward(torch.autograd.Function):
+    """PyTorch would only warn, and drop the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, call: Callable[[], Any], *tensors: Tensor) -> Any:
+        ctx.operator_name = name
+        return call()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        raise NotImplementedError(
+            f"{ctx.operator_name} has no backward: an operator from actlab.load or a %%cuda cell only runs "
+            "forward. Train with actlab.functional, or wrap it in a torch.autograd.Function."
+        )

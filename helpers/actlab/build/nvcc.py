@@ -1,0 +1,48 @@
+"""nvcc called directly, which works without a GPU and against a CPU-only torch."""
+
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from .._progress import Progress
+from . import cache, diagnostics, toolchain
+from .source import Source, digest
+
+TORCH_INCLUDE = Path(torch.__file__).with_name("include")
+
+# Targeting 2.10 makes a newer call fail here, and not later on a machine with an older torch.
+STABLE_FLAGS = ["-std=c++17", "-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+
+# What torch.utils.cpp_extension gives nvcc, so that the verdict is the one a real build would get.
+_TORCH_FLAGS = [
+    "--expt-relaxed-constexpr",
+    *(f"-D__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS")),
+    "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    "-DTORCH_EXTENSION_NAME=extension",
+    "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # a CPU-only torch lacks that file
+]
+
+
+def ptx(source: Source, flags: Sequence[str] = STABLE_FLAGS) -> str:
+    """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
+    return compile_only(source, ["-ptx", "-arch=compute_80", *flags]).read_text()
+
+
+def compile_only(source: Source, flags: Sequence[str]) -> Path:
+    nvcc = toolchain.require_nvcc()
+    includes = [TORCH_INCLUDE, TORCH_INCLUDE / "torch/csrc/api/include", sysconfig.get_path("include")]
+
+    def make(folder: Path) -> Path:
+        (folder / "device.cu").write_text(source.text + "\n", encoding="utf-8")
+        command = [*nvcc.command, "device.cu", "-o", "product", *_TORCH_FLAGS, *flags]
+        command += [word for path in includes for word in ("-isystem", str(path))]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise diagnostics.build_error([source], done.stdout + done.stderr, folder)
+        return folder / "product"
+
+    with Progress(f"Compiling {source.name} with nvcc"):
+        return cache.get(digest(source, list(flags), nvcc.banner, str(torch.__version__)), make)

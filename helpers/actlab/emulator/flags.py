@@ -1,0 +1,38 @@
+"""How a host compiler is told to build for the emulator."""
+
+from pathlib import Path
+
+INCLUDE = Path(__file__).with_name("include")
+RUNTIME = Path(__file__).with_name("runtime")
+
+# Functions of PyTorch's C interface that need a GPU or hide an allocation, and their stand-ins in runtime/stand_ins.cpp.
+_STAND_INS = {
+    "aoti_torch_get_current_cuda_stream": "emulator_current_stream",
+    "aoti_torch_empty_strided": "emulator_empty_strided",
+    "aoti_torch_create_device_guard": "emulator_create_guard",
+    "aoti_torch_delete_device_guard": "emulator_delete_guard",
+    "torch_c10_cuda_check_msg": "emulator_no_error",
+    "torch_c10_cuda_free_error_msg": "emulator_free_message",
+}
+
+# Fortified _longjmp refuses to jump between stacks.
+RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", f"-I{INCLUDE}"]
+
+
+def compile_flags(*, checked: bool, clang: bool) -> list[str]:
+    flags = [f"-I{INCLUDE}", "-w", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"]
+    # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
+    flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"]
+    flags += [f"-D{name}={stand_in}" for name, stand_in in _STAND_INS.items()]
+    if not clang:
+        flags.append("-ftrack-macro-expansion=0")  # an error inside a macro points at its use
+    if not checked:
+        return [*flags, "-O1"]
+    # Optimised only so far that each access in the source stays one access of the same width.
+    if clang:
+        return [*flags, "-fsanitize=thread", "-O0", "-gline-tables-only", "-gdwarf-4"]
+    return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
+
+
+def link_flags(*, checked: bool, clang: bool) -> list[str]:
+    return ["-Wl,--wrap=memcpy"] if checked and clang else []

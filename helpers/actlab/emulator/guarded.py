@@ -1,0 +1,86 @@
+"""Tensors that start out poisoned and have a margin on both sides, so that mistakes leave a mark."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+MARGIN = 1 << 16
+POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that arithmetic makes
+_POISON_LIMIT = 1 << 30  # a larger CPU tensor is left untouched, and so takes no memory
+
+_aten = torch.ops.aten
+_ALLOCATORS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}
+
+
+def span(tensor: Tensor) -> int:
+    """Bytes from a tensor's first element to the end of its last."""
+    if tensor.numel() == 0:
+        return 0
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size()
+
+
+def guarded_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+    """A poisoned tensor with the same shape, strides, dtype and distance from a 256-byte boundary."""
+    device = device or tensor.device
+    skew = tensor.storage_offset() * tensor.element_size() % 256
+    size = skew + span(tensor)
+    buffer = torch.empty(size + 2 * MARGIN, dtype=torch.uint8, device=device)
+    if size <= _POISON_LIMIT or buffer.is_cuda:
+        buffer.fill_(POISON)
+    storage = buffer.untyped_storage()[MARGIN : MARGIN + size]
+    storage._guard_buffer = buffer
+    guarded = torch.empty(0, dtype=tensor.dtype, device=device)
+    return guarded.set_(storage, skew // tensor.element_size(), tensor.shape, tensor.stride())
+
+
+def guarded_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+    copy = guarded_like(tensor, device)
+    stretch = (span(tensor) // tensor.element_size(),), (1,)
+    copy.as_strided(*stretch).copy_(tensor.detach().as_strided(*stretch))
+    return copy
+
+
+def margins(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The bytes before and after a guarded tensor's storage; None for an ordinary tensor."""
+    buffer = getattr(tensor.untyped_storage(), "_guard_buffer", None)
+    return None if buffer is None else (buffer[:MARGIN], buffer[-MARGIN:])
+
+
+def call_kernel(operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """Runs an operator's own kernel, so that a dispatch mode sees what it does inside."""
+    on_gpu = any(isinstance(value, Tensor) and value.is_cuda for value in (*args, *kwargs.values()))
+    key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+    return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+class GuardAllocations(TorchDispatchMode):
+    """Swaps each uninitialised tensor, also an extension's own, for a guarded one.
+
+    `on_result(tensor, copied_from)` hears of every tensor that one of PyTorch's operators returns.
+    """
+
+    def __init__(self, on_result: Callable[[Tensor, Tensor | None], None]) -> None:
+        super().__init__()
+        self._on_result = on_result
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it means importing it, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace not in ("aten", "prim", "prims", "profiler"):
+            with self:
+                return call_kernel(func, *args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        allocates = func.overloadpacket in _ALLOCATORS
+        if allocates and result.numel() and not result.is_meta and not result.is_pinned():
+            result = result if margins(result) else guarded_like(result)
+        source = args[0] if args and isinstance(args[0], Tensor) and not allocates else None
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(tensor, Tensor):
+                self._on_result(tensor, source)
+        return result

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <torch/headeronly/util/Half.h>
+
+#include "emulator/narrow_float.h"
+
+namespace emulator {
+struct Float16 {
+  static uint16_t round(float x) { return torch::headeronly::detail::fp16_ieee_from_fp32_value(x); }
+  static float widen(uint16_t bits) { return torch::headeronly::detail::fp16_ieee_to_fp32_value(bits); }
+};
+}  // namespace emulator
+
+using __half = emulator::Narrow<emulator::Float16>;
+using __half2 = emulator::NarrowPair<emulator::Float16>;
+using half = __half;
+using half2 = __half2;
+
+inline __half __float2half(float x) { return __half::of(x); }
+inline __half __float2half_rn(float x) { return __half::of(x); }
+inline float __half2float(__half x) { return x.wide(); }
+inline float __half2float(c10::Half x) { return x; }
+inline __half2 __floats2half2_rn(float x, float y) { return __half2::of(x, y); }
+inline __half2 __float2half2_rn(float x) { return __half2::of(x, x); }
+inline __half2 __float22half2_rn(float2 v) { return __half2::of(v.x, v.y); }
+inline float2 __half22float2(__half2 v) { return {v.x.wide(), v.y.wide()}; }
+inline __half2 __halves2half2(__half x, __half y) { return {x, y}; }
+inline __half2 make_half2(__half x, __half y) { return {x, y}; }
+inline __half2 __half2half2(__half x) { return {x, x}; }
+inline __half __low2half(__half2 v) { return v.x; }
+inline __half __high2half(__half2 v) { return v.y; }

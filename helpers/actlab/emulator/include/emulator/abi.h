@@ -1,0 +1,54 @@
+// What a kernel library and the emulator's runtime share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define EMULATOR_API extern "C" __attribute__((visibility("default")))
+
+struct uint3 { unsigned x, y, z; };
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+};
+
+namespace emulator {
+
+struct Position {
+  uint3 thread, block;
+  dim3 block_size, grid_size;
+};
+
+struct Launch {
+  const char* kernel;
+  dim3 grid_size, block_size;
+  size_t shared_bytes;
+  const void* stream;
+  void (*run_thread)(const void* closure);
+  const void* closure;
+  size_t closure_bytes;
+};
+
+// What the lanes of a warp offered at their last meeting.
+struct Exchange {
+  uint64_t value[32];
+  unsigned lanes;
+};
+
+}  // namespace emulator
+
+extern "C" {
+__attribute__((visibility("default"))) extern emulator::Position emulator_position;
+}
+
+EMULATOR_API void emulator_launch(const emulator::Launch& launch);
+EMULATOR_API int emulator_barrier(bool vote);  // returns how many threads voted true
+EMULATOR_API emulator::Exchange emulator_meet_warp(unsigned mask, uint64_t value);
+EMULATOR_API void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* name);
+EMULATOR_API void* emulator_dynamic_shared();
+EMULATOR_API void* emulator_malloc(size_t bytes);
+EMULATOR_API void emulator_free(void* address);
+EMULATOR_API void emulator_synchronize();
+EMULATOR_API [[noreturn]] void emulator_trap(const char* reason);

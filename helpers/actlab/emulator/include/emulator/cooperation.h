@@ -1,0 +1,85 @@
+// What threads do together: barriers, warp votes and shuffles, atomics.
+#pragma once
+
+#include "device_math.h"
+#include "launch.h"
+
+inline void __syncthreads() { emulator_barrier(false); }
+inline int __syncthreads_count(int vote) { return emulator_barrier(vote); }
+inline int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
+inline int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
+inline void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp(mask, 0); }
+inline void __threadfence() {}
+inline void __threadfence_block() {}
+[[noreturn]] inline void __trap() { emulator_trap("called __trap()"); }
+
+namespace emulator {
+
+inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
+
+template <class T>
+T shuffle(unsigned mask, T value, int source) {
+  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  const Exchange exchange = emulator_meet_warp(mask, bits);
+  bits = exchange.lanes >> source & 1 ? exchange.value[source] : 0;
+  __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof value);
+  return value;
+}
+
+}  // namespace emulator
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+  return emulator::shuffle(mask, value, emulator::lane() / width * width + (source & (width - 1)));
+}
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+  const unsigned lane = emulator::lane();
+  return emulator::shuffle(mask, value, lane % width + delta < unsigned(width) ? lane + delta : lane);
+}
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+  const unsigned lane = emulator::lane();
+  return emulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
+}
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
+  const int lane = emulator::lane(), source = lane ^ (flip & 31);
+  return emulator::shuffle(mask, value, source / width <= lane / width ? source : lane);
+}
+
+inline unsigned __ballot_sync(unsigned mask, int vote) {
+  const emulator::Exchange exchange = emulator_meet_warp(mask, vote != 0);
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= unsigned(exchange.value[lane]) << lane;
+  return votes & exchange.lanes;
+}
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+
+// Threads take turns and never inside one of these, so a plain update is atomic.
+#define EMULATOR_ATOMIC(name, update)                    \
+  template <class T>                                     \
+  T name(T* address, std::common_type_t<T> value) {      \
+    const T old = *address;                              \
+    *address = update;                                   \
+    return old;                                          \
+  }
+EMULATOR_ATOMIC(atomicAdd, old + value)
+EMULATOR_ATOMIC(atomicSub, old - value)
+EMULATOR_ATOMIC(atomicExch, value)
+EMULATOR_ATOMIC(atomicMin, value < old ? value : old)
+EMULATOR_ATOMIC(atomicMax, value > old ? value : old)
+EMULATOR_ATOMIC(atomicAnd, old & value)
+EMULATOR_ATOMIC(atomicOr, old | value)
+EMULATOR_ATOMIC(atomicXor, old ^ value)
+#undef EMULATOR_ATOMIC
+
+template <class T>
+T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
+  const T old = *address;
+  if (old == expected) *address = value;
+  return old;
+}

@@ -1,0 +1,49 @@
+// What rewrite.py turns `kernel<<<...>>>(...)` and `__shared__` into.
+#pragma once
+
+#include <type_traits>
+
+#include "abi.h"
+
+static const uint3& threadIdx = emulator_position.thread;
+static const uint3& blockIdx = emulator_position.block;
+static const dim3& blockDim = emulator_position.block_size;
+static const dim3& gridDim = emulator_position.grid_size;
+constexpr int warpSize = 32;
+
+namespace emulator {
+
+template <class Kernel>
+struct Launcher {
+  Kernel kernel;
+  Launch launch;
+
+  // Arguments are evaluated once, here, and every thread gets its own copy of them.
+  template <class... Arguments>
+  void operator()(Arguments... arguments) {
+    auto closure = [kernel = kernel, arguments...] { kernel(arguments...); };
+    launch.run_thread = [](const void* address) { (*static_cast<const decltype(closure)*>(address))(); };
+    launch.closure = &closure;
+    launch.closure_bytes = sizeof closure;
+    emulator_launch(launch);
+  }
+};
+
+template <class Kernel>
+Launcher<Kernel> launcher(const char* name, Kernel kernel, dim3 grid, dim3 block,
+                          size_t shared_bytes = 0, const void* stream = nullptr) {
+  return {kernel, {name, grid, block, shared_bytes, stream, nullptr, nullptr, 0}};
+}
+
+// Declaration and Index only make each variable an instantiation, and so a slot, of its own.
+template <class T, class Declaration, int Index>
+T& shared(const char* name) {
+  static_assert(sizeof(T) <= 48 * 1024, "a block has at most 48 KB of static shared memory");
+  static void* slot;
+  return *static_cast<T*>(emulator_shared(&slot, sizeof(T), sizeof(std::remove_all_extents_t<T>), name));
+}
+
+template <class T>
+T& dynamic_shared() { return *static_cast<T*>(emulator_dynamic_shared()); }
+
+}  // namespace emulator

@@ -1,0 +1,71 @@
+// __half and __nv_bfloat16 as PyTorch's build flags leave them: no operators, no implicit conversions.
+#pragma once
+
+#include "vectors.h"
+
+namespace emulator {
+
+template <class Format>
+struct Narrow {
+  uint16_t bits;
+
+  static Narrow of(float x) { return {Format::round(x)}; }
+  float wide() const { return Format::widen(bits); }
+};
+
+template <class Format>
+struct alignas(4) NarrowPair {
+  Narrow<Format> x, y;
+
+  static NarrowPair of(float x, float y) { return {Narrow<Format>::of(x), Narrow<Format>::of(y)}; }
+};
+
+// Each function of one value, and its twin for a pair.
+#define EMULATOR_UNARY(name, pair_name, result)                                              \
+  template <class F> Narrow<F> name(Narrow<F> v) { const float a = v.wide(); return v.of(result); } \
+  template <class F> NarrowPair<F> pair_name(NarrowPair<F> v) { return {name(v.x), name(v.y)}; }
+#define EMULATOR_BINARY(name, result)                                                        \
+  template <class F> Narrow<F> name(Narrow<F> v, Narrow<F> w) {                              \
+    const float a = v.wide(), b = w.wide();                                                  \
+    return v.of(result);                                                                     \
+  }                                                                                          \
+  template <class F> NarrowPair<F> name##2(NarrowPair<F> v, NarrowPair<F> w) {               \
+    return {name(v.x, w.x), name(v.y, w.y)};                                                 \
+  }
+#define EMULATOR_COMPARISON(name, is)                                                        \
+  template <class F> bool name(Narrow<F> v, Narrow<F> w) { return v.wide() is w.wide(); }    \
+  template <class F> NarrowPair<F> name##2(NarrowPair<F> v, NarrowPair<F> w) {               \
+    return v.of(name(v.x, w.x), name(v.y, w.y));                                             \
+  }
+EMULATOR_UNARY(__hneg, __hneg2, -a)
+EMULATOR_UNARY(__habs, __habs2, fabsf(a))
+EMULATOR_UNARY(hexp, h2exp, expf(a))
+EMULATOR_UNARY(hlog, h2log, logf(a))
+EMULATOR_UNARY(hrcp, h2rcp, 1.0f / a)
+EMULATOR_UNARY(hsqrt, h2sqrt, sqrtf(a))
+EMULATOR_BINARY(__hadd, a + b)
+EMULATOR_BINARY(__hsub, a - b)
+EMULATOR_BINARY(__hmul, a * b)
+EMULATOR_BINARY(__hdiv, a / b)
+EMULATOR_BINARY(__hmax, fmaxf(a, b))
+EMULATOR_BINARY(__hmin, fminf(a, b))
+EMULATOR_COMPARISON(__heq, ==)
+EMULATOR_COMPARISON(__hgt, >)
+EMULATOR_COMPARISON(__hge, >=)
+EMULATOR_COMPARISON(__hlt, <)
+EMULATOR_COMPARISON(__hle, <=)
+#undef EMULATOR_UNARY
+#undef EMULATOR_BINARY
+#undef EMULATOR_COMPARISON
+
+template <class F> NarrowPair<F> __h2div(NarrowPair<F> v, NarrowPair<F> w) { return __hdiv2(v, w); }
+template <class F> Narrow<F> __hfma(Narrow<F> a, Narrow<F> b, Narrow<F> c) {
+  return a.of(fmaf(a.wide(), b.wide(), c.wide()));
+}
+template <class F> NarrowPair<F> __hfma2(NarrowPair<F> a, NarrowPair<F> b, NarrowPair<F> c) {
+  return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)};
+}
+template <class F> float __low2float(NarrowPair<F> v) { return v.x.wide(); }
+template <class F> float __high2float(NarrowPair<F> v) { return v.y.wide(); }
+
+}  // namespace emulator

@@ -1,0 +1,84 @@
+// The host's side of CUDA, for one imaginary device whose launches have ended when they return.
+#pragma once
+
+#include <string.h>
+
+#include "abi.h"
+
+enum cudaError { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2 };
+using cudaError_t = cudaError;
+using cudaStream_t = struct CUstream_st*;
+constexpr cudaStream_t cudaStreamDefault = nullptr;
+constexpr unsigned cudaStreamNonBlocking = 1;
+
+enum cudaMemcpyKind {
+  cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice,
+  cudaMemcpyDefault
+};
+
+// Each value is the attribute's answer.
+enum cudaDeviceAttr {
+  cudaDevAttrMultiProcessorCount = 8,
+  cudaDevAttrWarpSize = 32,
+  cudaDevAttrMaxThreadsPerBlock = 1024,
+  cudaDevAttrMaxThreadsPerMultiProcessor = 2048,
+  cudaDevAttrMaxSharedMemoryPerBlock = 48 * 1024,
+  cudaDevAttrMaxGridDimX = 0x7fffffff,
+};
+
+struct cudaDeviceProp {
+  char name[256] = "actlab emulator";
+  int major = 7, minor = 5;
+  int multiProcessorCount = cudaDevAttrMultiProcessorCount;
+  int warpSize = cudaDevAttrWarpSize;
+  int maxThreadsPerBlock = cudaDevAttrMaxThreadsPerBlock;
+  int maxThreadsPerMultiProcessor = cudaDevAttrMaxThreadsPerMultiProcessor;
+  int maxThreadsDim[3] = {1024, 1024, 64};
+  int maxGridSize[3] = {cudaDevAttrMaxGridDimX, 65535, 65535};
+  size_t sharedMemPerBlock = cudaDevAttrMaxSharedMemoryPerBlock;
+};
+
+// A failed launch throws at once, so there is never an error to collect.
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t error) { return error ? "failed" : "no error"; }
+inline const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaError" : "cudaSuccess"; }
+
+inline cudaError_t cudaDeviceSynchronize() { return emulator_synchronize(), cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+  return *stream = reinterpret_cast<cudaStream_t>(stream), cudaSuccess;
+}
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
+inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return *properties = {}, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  return *value = attribute, cudaSuccess;
+}
+
+template <class T>
+cudaError_t cudaMalloc(T** address, size_t bytes) {
+  *address = static_cast<T*>(emulator_malloc(bytes));
+  return *address ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+inline cudaError_t cudaFree(void* address) { return emulator_free(address), cudaSuccess; }
+inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
+  return memset(to, byte, bytes), cudaSuccess;
+}
+inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t = nullptr) {
+  return memmove(to, from, bytes), cudaSuccess;
+}
+inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return cudaMemcpyAsync(to, from, bytes, kind);
+}
+template <class T>
+cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0,
+                               cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
+  if (offset + bytes > sizeof symbol) return cudaErrorInvalidValue;
+  return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
+}

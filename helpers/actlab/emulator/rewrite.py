@@ -1,0 +1,129 @@
+"""Turns CUDA's own syntax into C++ that the shim headers serve, keeping every line number."""
+
+import re
+from collections.abc import Iterator
+
+from .._cpp_text import apply_edits, code_only, partner
+
+Edit = tuple[int, int, str]
+
+LACKS = "the emulator lacks"
+
+_NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
+_SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
+_KEYWORDS = {"else", "return", "do"}
+_SHARED = re.compile(r"(?:\b(?:static|extern|volatile|__device__|(?:__align__|alignas)\([^()]*\))\s*)*\b__shared__\b")
+_DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:__attribute__\s*\(\(.*?\)\)\s*)?(?:,|$)")
+
+# Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
+_DEVICE_TESTS = [
+    (r"\bis_cuda\b(?=\s*\()", "is_cpu"),
+    (r"\bis_cpu\b(?=\s*\()", "is_cuda"),
+    (r"(?<=::)kCUDA\b", "kCPU"),
+    (r"(?<=DeviceType::)CUDA\b", "CPU"),
+    (r"(?<=\.)cuda(?=\s*\(\s*\))", "cpu"),
+    (r"[!=]=\s*(?:\w+::)+\bk(?P<span>CPU)\b", "CUDA"),
+    (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CUDA)\b", "CPU"),
+    (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CPU)\b", "CUDA"),
+]
+
+
+def rewrite(text: str) -> str:
+    for find_edits in (_inline_assembly, _device_tests, _shared_variables, _launches):
+        text = apply_edits(text, list(find_edits(text, code_only(text))))
+    return text
+
+
+def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
+    for match in re.finditer(r"\b(?:asm|__asm|__asm__)\b\s*(?:volatile|__volatile__)?\s*\(", code):
+        if (end := partner(code, match.end() - 1)) is not None:
+            # A pragma, so that the preprocessor drops it from a branch meant only for a GPU.
+            yield match.start(), end + 1, f'_Pragma("GCC error \\"{LACKS} inline PTX\\"")'
+
+
+def _device_tests(text: str, code: str) -> Iterator[Edit]:
+    for pattern, replacement in _DEVICE_TESTS:
+        for match in re.finditer(pattern, code):
+            yield *match.span(match.lastgroup or 0), replacement
+
+
+def _shared_variables(text: str, code: str) -> Iterator[Edit]:
+    """`__shared__ float a[8];` becomes a reference to memory whose bounds the runtime knows."""
+    for number, match in enumerate(_SHARED.finditer(code)):
+        end = code.find(";", match.end())
+        if end < 0:
+            continue
+        declaration = " ".join(code[match.end() : end].replace("\\\n", " ").split())
+        declaration = re.sub(r"\b(?:__align__|alignas)\((?:[^()]|\([^()]*\))*\)", "", declaration)
+        names = _DECLARATOR.findall(_without_template_arguments(declaration))
+        holder = f"emulator_shared_{number}"
+        if "extern" in match[0]:
+            declaration = re.sub(r"\[\s*\]", "[1 << 20]", declaration)
+            getters = [f"::emulator::dynamic_shared<decltype({holder}::{name})>()" for name in names]
+        else:
+            getters = [
+                f'::emulator::shared<decltype({holder}::{name}), {holder}, {index}>("__shared__ {name}")'
+                for index, name in enumerate(names)
+            ]
+        references = "; ".join(f"auto& {name} = {getter}" for name, getter in zip(names, getters, strict=True))
+        yield match.start(), end, f"struct {holder} {{ {declaration}; }}; {references}"
+
+
+def _without_template_arguments(declaration: str) -> str:
+    while (shorter := re.sub(r"(?<=\w)<[^<>\[\]]*>", " ", declaration)) != declaration:
+        declaration = shorter
+    return declaration
+
+
+def _launches(text: str, code: str) -> Iterator[Edit]:
+    """`kernel<<<config>>>(args)` becomes `launcher("kernel", a lambda, config)(args)`."""
+    for match in re.finditer(r"(?<!operator)(?<!operator )<<<", code):
+        start, end = _kernel_start(code, match.start()), _configuration_end(code, match.end())
+        if start is None or end is None:
+            continue  # the compiler reports it
+        kernel = " ".join(code[start : match.start()].replace("\\\n", " ").split())
+        name = kernel.partition("<")[0].strip()
+        call = f"[=](auto... emulator_arguments) {{ {kernel}(emulator_arguments...); }}"
+        yield start, match.end(), f'::emulator::launcher("{name}", {call}, '
+        yield end, end + 3, ")"
+
+
+def _kernel_start(code: str, end: int) -> int | None:
+    position: int | None = len(code[:end].rstrip(" \t\n\\"))
+    if position and code[position - 1] == ")":
+        return partner(code, position - 1)
+    start = None
+    while position:
+        if code[position - 1] == ">":
+            position = _template_start(code, position - 1)
+        elif code[position - 1] == "]":
+            position = partner(code, position - 1)
+        if position is None:
+            return None
+        name = _NAME_BACKWARDS.match(code[:position][::-1])
+        if not name or name[0].strip()[::-1] in _KEYWORDS:
+            break
+        start = position - name.end()
+        scope = _SCOPE_BACKWARDS.match(code[:start][::-1])
+        if not scope:
+            break
+        position = start = start - scope.end()
+    return start
+
+
+def _template_start(code: str, close: int) -> int | None:
+    depth, position = 0, close
+    while position >= 0 and code[position] not in ";{}":
+        if code[position] == ")":
+            position = partner(code, position) or 0
+        depth += (code[position] == ">") - (code[position] == "<")
+        if depth == 0:
+            return position
+        position -= 1
+    return None
+
+
+def _configuration_end(code: str, start: int) -> int | None:
+    for match in re.finditer(r">>>(?!>)|;", code[start:]):
+        return None if match[0] == ";" else start + match.start()
+    return None

@@ -1,0 +1,127 @@
+// Accepts or refuses a launch as CUDA would, and keeps a record of launches and faults for Python.
+#include <dlfcn.h>
+#include <signal.h>
+
+#include <cstdio>
+#include <mutex>
+#include <stdexcept>
+
+#include "runtime.h"
+
+namespace emulator {
+
+Settings settings;
+std::vector<LaunchRecord> launches;
+const Launch* running;
+char current_stream;
+
+namespace {
+
+struct Fault {
+  const char* kind;
+  const char* library;
+  int64_t offset;
+} fault;
+
+std::mutex one_launch_at_a_time;
+
+std::string why_impossible(const Launch& launch) {
+  const dim3 grid = launch.grid_size, block = launch.block_size;
+  const double threads = double(block.x) * block.y * block.z;
+  if (!grid.x || !grid.y || !grid.z) return "a grid needs at least 1 block";
+  if (threads == 0) return "a block needs at least 1 thread";
+  if (threads > 1024 || block.z > 64) return "a block holds at most 1024 threads, and 64 along z";
+  if (grid.x >> 31 || grid.y > 65535 || grid.z > 65535) {
+    return "a grid holds at most 2147483647 blocks along x, and 65535 along y and z";
+  }
+  if (launch.shared_bytes > 48 * 1024) {
+    return "it asks for " + std::to_string(launch.shared_bytes) + " bytes of shared memory, over 49152";
+  }
+  return "";
+}
+
+std::string extent(dim3 size) { return coordinates({size.x, size.y, size.z}, size); }
+
+// While a launch runs, a signal that would end the process ends only the launch.
+class Running {
+  static constexpr int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+  struct sigaction previous[4];
+  stack_t previous_stack;
+  const bool traps = settings.checked;
+
+  static void on_signal(int number) {
+    fail("crash", number == SIGFPE ? "divided an integer by zero" : "crashed on a bad address or a full stack");
+  }
+
+ public:
+  explicit Running(const Launch& launch) {
+    running = &launch;
+    if (!traps) return;
+    static char handler_stack[1 << 16];
+    const stack_t stack{handler_stack, 0, sizeof handler_stack};
+    sigaltstack(&stack, &previous_stack);
+    struct sigaction action{};
+    action.sa_handler = on_signal;
+    action.sa_flags = SA_NODEFER | SA_ONSTACK;
+    for (int s = 0; s < 4; ++s) sigaction(signals[s], &action, &previous[s]);
+  }
+  ~Running() {
+    running = nullptr;
+    if (!traps) return;
+    for (int s = 0; s < 4; ++s) sigaction(signals[s], &previous[s], nullptr);
+    sigaltstack(&previous_stack, nullptr);
+  }
+};
+
+}  // namespace
+
+std::string coordinates(uint3 index, dim3 size) {
+  char text[48];
+  const char* format = size.z != 1 ? "(%u, %u, %u)" : size.y != 1 ? "(%u, %u)" : "%u";
+  snprintf(text, sizeof text, format, index.x, index.y, index.z);
+  return text;
+}
+
+void note_fault(const char* kind, const void* instruction) {
+  Dl_info found{};
+  if (instruction) dladdr(instruction, &found);
+  fault = {kind, found.dli_fname, int64_t(uintptr_t(instruction) - uintptr_t(found.dli_fbase)) - 1};
+}
+
+}  // namespace emulator
+
+using namespace emulator;
+
+void emulator_launch(const Launch& launch) {
+  const std::lock_guard<std::mutex> lock(one_launch_at_a_time);
+  const dim3 grid = launch.grid_size, block = launch.block_size;
+  if (const std::string reason = why_impossible(launch); !reason.empty()) {
+    note_fault("bad-launch", nullptr);
+    throw std::runtime_error("cannot launch " + std::string(launch.kernel) + " with " + extent(grid) +
+                             " blocks of " + extent(block) + " threads: " + reason);
+  }
+  if (settings.checked) {
+    launches.push_back({"", {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
+                        launch.stream == &current_stream, false});
+    snprintf(launches.back().kernel, sizeof LaunchRecord::kernel, "%s", launch.kernel);
+  }
+  begin_launch(launch);
+  const Running guard(launch);
+  run_grid(launch);
+}
+
+void emulator_synchronize() {
+  for (LaunchRecord& launch : launches) launch.synchronized = true;
+}
+
+EMULATOR_API void emulator_configure(const Settings* wanted) {
+  settings = *wanted;
+  launches.clear();
+  fault = {};
+}
+
+EMULATOR_API const Fault* emulator_fault() { return &fault; }
+
+EMULATOR_API const LaunchRecord* emulator_launches(int64_t* count) {
+  return *count = int64_t(launches.size()), launches.data();
+}

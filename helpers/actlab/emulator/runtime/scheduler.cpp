@@ -1,0 +1,217 @@
+// Runs a grid block by block. One fiber runs threads in a loop, and another takes over the loop
+// only when a thread waits, so a kernel without barriers pays for no switch.
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <deque>
+#include <stdexcept>
+
+#include "runtime.h"
+
+emulator::Position emulator_position;
+
+namespace emulator {
+
+int64_t accesses_of_thread;
+
+namespace {
+
+constexpr size_t stack_bytes = 1 << 20;
+
+struct Fiber {
+  char* stack;
+  bool started;
+  jmp_buf resume;
+};
+
+enum class State { ready, at_barrier, at_warp, ended };
+
+struct Thread {
+  uint3 index;
+  State state;
+  Fiber* fiber;
+  unsigned mask;
+  uint64_t offer;
+  Exchange received;
+};
+
+std::deque<Fiber> fibers;
+std::vector<Fiber*> idle;
+Thread threads[1024];
+int thread_count, started_count, waiting_count, barrier_votes;
+Thread* current;
+Fiber* current_fiber;
+jmp_buf scheduler, abandon;
+std::string failure;
+
+Thread& in_turn(int turn) { return threads[settings.reversed ? thread_count - 1 - turn : turn]; }
+
+void enter(Thread& thread) {
+  current = &thread;
+  emulator_position.thread = thread.index;
+}
+
+void yield() {
+  if (!_setjmp(current_fiber->resume)) _longjmp(scheduler, 1);
+}
+
+void run_threads() {
+  for (;;) {
+    while (started_count < thread_count) {
+      Thread& thread = in_turn(started_count++);
+      enter(thread);
+      accesses_of_thread = 0;
+      running->run_thread(running->closure);
+      thread.state = State::ended;
+    }
+    idle.push_back(current_fiber);
+    yield();
+  }
+}
+
+// swapcontext makes a system call and _longjmp does not, so a context only starts a fiber.
+__attribute__((noinline)) void switch_to(Fiber* fiber) {
+  current_fiber = fiber;
+  if (_setjmp(scheduler)) return;
+  if (fiber->started) _longjmp(fiber->resume, 1);
+  fiber->started = true;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fiber->stack, 0, stack_bytes};
+  makecontext(&context, run_threads, 0);
+  setcontext(&context);
+}
+
+Fiber* take_fiber() {
+  if (idle.empty()) {
+    void* stack = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (stack == MAP_FAILED) throw std::runtime_error("no memory is left for a thread's stack");
+    mprotect(stack, 4096, PROT_NONE);
+    fibers.push_back({static_cast<char*>(stack), false, {}});
+    return &fibers.back();
+  }
+  Fiber* fiber = idle.back();
+  idle.pop_back();
+  return fiber;
+}
+
+Thread& wait_at(State state, unsigned mask, uint64_t offer) {
+  if (!running) throw std::runtime_error("a barrier or shuffle was called outside a kernel launch");
+  Thread& thread = *current;
+  thread.state = state, thread.fiber = current_fiber, thread.mask = mask, thread.offer = offer;
+  ++waiting_count;
+  yield();
+  return thread;
+}
+
+// As on a GPU, a thread that has ended is not waited for.
+bool release_warps() {
+  bool released = false;
+  for (int t = 0; t < thread_count; ++t) {
+    if (threads[t].state != State::at_warp) continue;
+    Thread* warp = threads + t / 32 * 32;
+    Exchange exchange{};
+    bool complete = true;
+    for (int lane = 0; lane < 32 && warp + lane < threads + thread_count; ++lane) {
+      if (!(threads[t].mask >> lane & 1) || warp[lane].state == State::ended) continue;
+      complete &= warp[lane].state == State::at_warp && warp[lane].mask == threads[t].mask;
+      exchange.lanes |= 1u << lane;
+      exchange.value[lane] = warp[lane].offer;
+    }
+    for (int lane = 0; complete && lane < 32; ++lane) {
+      if (!(exchange.lanes >> lane & 1)) continue;
+      warp[lane].received = exchange;
+      warp[lane].state = State::ready;
+      released = true;
+    }
+  }
+  return released;
+}
+
+void release_barrier() {
+  barrier_votes = 0;
+  for (int t = 0; t < thread_count; ++t) {
+    if (threads[t].state == State::ended) continue;
+    if (threads[t].state == State::at_warp) {
+      enter(threads[t]);
+      fail("deadlock", "waits in a shuffle or __syncwarp for lanes of its mask that never arrive");
+    }
+    barrier_votes += int(threads[t].offer);
+    threads[t].state = State::ready;
+  }
+}
+
+void run_block(uint64_t number) {
+  const dim3 grid = running->grid_size;
+  emulator_position.block = {unsigned(number % grid.x), unsigned(number / grid.x % grid.y),
+                             unsigned(number / grid.x / grid.y)};
+  begin_block();
+  started_count = waiting_count = 0;
+  while (started_count < thread_count) switch_to(take_fiber());
+  while (waiting_count > 0) {
+    if (!release_warps()) release_barrier();
+    for (int turn = 0; turn < thread_count; ++turn) {
+      Thread& thread = in_turn(turn);
+      if (thread.state != State::ready) continue;
+      --waiting_count;
+      enter(thread);
+      switch_to(thread.fiber);
+    }
+  }
+}
+
+}  // namespace
+
+bool on_thread_stack(uintptr_t address) { return address - uintptr_t(current_fiber->stack) < stack_bytes; }
+
+// An exception cannot unwind through a hook or out of a fiber, so this jumps, and run_grid throws.
+void fail(const char* kind, const std::string& what, const void* instruction) {
+  const Position& at = emulator_position;
+  failure = "in " + std::string(running->kernel) + ", block " + coordinates(at.block, at.grid_size) +
+            ", thread " + coordinates(at.thread, at.block_size) + " " + what;
+  note_fault(kind, instruction);
+  _longjmp(abandon, 1);
+}
+
+void run_grid(const Launch& launch) {
+  const dim3 grid = launch.grid_size, block = launch.block_size;
+  emulator_position.grid_size = grid;
+  emulator_position.block_size = block;
+  thread_count = int(block.x * block.y * block.z);
+  for (int t = 0; t < thread_count; ++t) {
+    threads[t].index = {t % block.x, t / block.x % block.y, t / block.x / block.y};
+  }
+  if (_setjmp(abandon)) {
+    idle.clear();
+    for (Fiber& fiber : fibers) fiber.started = false, idle.push_back(&fiber);
+    throw std::runtime_error(failure);
+  }
+  const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z, edge = settings.edge_blocks;
+  for (uint64_t number = 0; number < blocks; ++number) {
+    if (edge > 0 && number == edge && blocks > 2 * edge) number = blocks - edge;
+    run_block(number);
+  }
+}
+
+}  // namespace emulator
+
+using namespace emulator;
+
+int emulator_barrier(bool vote) {
+  wait_at(State::at_barrier, 0, vote);
+  return barrier_votes;
+}
+
+Exchange emulator_meet_warp(unsigned mask, uint64_t value) {
+  if (running && !(mask >> (current - threads) % 32 & 1)) {
+    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out");
+  }
+  return wait_at(State::at_warp, mask, value).received;
+}
+
+void emulator_trap(const char* reason) {
+  if (running) fail("crash", reason, __builtin_return_address(0));
+  throw std::runtime_error(reason);
+}

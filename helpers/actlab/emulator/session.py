@@ -1,0 +1,121 @@
+"""Calls into a checked build: tells the runtime which memory is fair, and turns faults into errors."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .._errors import KernelError
+from .guarded import MARGIN, GuardAllocations, margins, span
+from .runtime import Launch, Runtime
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    start: int
+    size: int
+    item_size: int
+    is_argument: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    regions: list[Region]
+    launches: list[Launch]
+    accesses: np.ndarray
+
+
+@dataclass
+class Session:
+    """While one is open, every loaded operator runs its checked build and reports here."""
+
+    reverse: bool = False
+    edge_blocks: int = 0
+    access_limit: int = 0
+    calls: list[Call] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        sessions.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sessions.pop()
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for call in self.calls for launch in call.launches]
+
+
+sessions: list[Session] = []
+_one_call_at_a_time = threading.RLock()
+_kept: list[tuple[StorageWeakRef, Region]] = []  # host code may hold on to a tensor between calls
+
+
+class _Regions:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.known: list[Region] = []
+        self._alive: list[Tensor] = []  # so that no address is used twice within a call
+
+    def find(self, tensor: Tensor) -> Region | None:
+        start, end = tensor.data_ptr(), tensor.data_ptr() + span(tensor)
+        return next((r for r in self.known if r.start <= start and end <= r.start + r.size), None)
+
+    def add(self, region: Region, margin: int = 0) -> None:
+        self.known.append(region)
+        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin)
+
+    def add_tensor(self, name: str, tensor: Tensor, *, is_argument: bool) -> None:
+        region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_argument)
+        self.add(region, MARGIN if margins(tensor) else 0)
+        self._alive.append(tensor)
+        if not is_argument:
+            _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
+
+    def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
+        if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
+            return
+        source = None if copied_from is None or not tensor.is_floating_point() else self.find(copied_from)
+        outputs = sum("output" in region.name for region in self.known)
+        name = f"output {outputs + 1}" if outputs else "the output"
+        self.add_tensor(f"a copy of {source.name}" if source else name, tensor, is_argument=False)
+
+
+def call_checked(
+    runtime: Runtime,
+    function: Callable[[], Any],
+    arguments: Mapping[str, Any],
+    quote: Callable[[str, int], str | None],
+) -> Any:
+    """Runs `function`, whose kernels may touch `arguments` and whatever it allocates.
+
+    `quote(file, line)` gives a line of the source, or None for a file that is not the user's.
+    """
+    session = sessions[-1] if sessions else Session()
+    with _one_call_at_a_time:
+        runtime.configure(True, session.reverse, session.edge_blocks, session.access_limit)
+        regions = _Regions(runtime)
+        for name, value in arguments.items():
+            for tensor in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(tensor, Tensor):
+                    regions.add_tensor(name, tensor, is_argument=True)
+        _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
+        for _, region in _kept:
+            regions.add(Region("an earlier result", region.start, region.size, region.item_size, False))
+        try:
+            with GuardAllocations(regions.add_result):
+                return function()
+        except RuntimeError as error:
+            kind = runtime.fault_kind()
+            if kind is None:
+                raise
+            lines = filter(None, (quote(*place) for place in runtime.fault_places()))
+            raise KernelError("\n".join([str(error).splitlines()[0], next(lines, "")]).strip(), kind) from None
+        finally:
+            session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses()))
+            runtime.configure(False)

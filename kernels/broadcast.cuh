@@ -1,0 +1,64 @@
+// An input of the elementwise loop that repeats one vector along the last dimension of x.
+#pragma once
+
+#include "packs.cuh"
+#include "torch_glue.cuh"
+
+// A GPU has no integer divider; multiplying by a prepared reciprocal is several times cheaper.
+struct Divisor {
+  uint64_t value, reciprocal;
+
+  explicit Divisor(int64_t d) : value(d > 0 ? d : 1), reciprocal(~uint64_t(0) / value) {}
+  __device__ uint64_t quotient(uint64_t i) const {
+    const uint64_t estimate = __umul64hi(i, reciprocal);  // right, or one too small
+    return estimate + (i - estimate * value >= value);
+  }
+  __device__ uint64_t remainder(uint64_t i) const {
+    const uint64_t rest = i - __umul64hi(i, reciprocal) * value;
+    return rest >= value ? rest - value : rest;
+  }
+};
+
+// In the memory of a dense x, the last index stays the same for `run` elements and then steps on.
+inline int64_t last_dimension_run(const Tensor& x) {
+  return x.dim() == 0 || x.size(x.dim() - 1) == 1 ? 1 : x.stride(x.dim() - 1);
+}
+
+inline void require_row_vector(const Tensor& x, const Tensor& vector, const char* name) {
+  const int64_t width = x.dim() == 0 ? 1 : x.size(x.dim() - 1);
+  const bool is_row = vector.dim() == 0 || vector.size(vector.dim() - 1) == vector.numel();
+  const bool keeps_rank = vector.dim() <= x.dim();
+  REQUIRE(is_row && keeps_rank && (vector.numel() == width || vector.numel() == 1),
+          "expected " + name + " of shape " + (x.dim() ? "(" + std::to_string(width) + ",)" : "()") +
+              " or a single value to go with x of shape " + shape_name(x) + ", got " + shape_name(vector));
+}
+
+template <class T>
+struct Broadcast {
+  const T* data;
+  Divisor width, run;
+  bool whole_packs;  // no pack of x straddles the end of a row
+
+  Broadcast(const Tensor& vector, const Tensor& x)
+      : data(elements<T>(vector)), width(vector.numel()), run(last_dimension_run(x)),
+        whole_packs(run.value == 1 && width.value % pack_size<T> == 0 && is_aligned(data)) {}
+  bool aligned() const { return true; }
+  __device__ Wide<T> at(int64_t i) const { return widen(data[width.remainder(run.quotient(i))]); }
+
+  template <int N>
+  __device__ Pack<Wide<T>, N> pack_at(int64_t i) const {
+    if (whole_packs) return load_pack<N>(data + width.remainder(i));
+    const uint64_t runs = run.quotient(i);
+    uint64_t column = width.remainder(runs), into_run = i - runs * run.value;
+    Pack<Wide<T>, N> pack;
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      pack.value[k] = widen(data[column]);
+      if (++into_run == run.value) {
+        into_run = 0;
+        if (++column == width.value) column = 0;
+      }
+    }
+    return pack;
+  }
+};

@@ -1,0 +1,61 @@
+// The one loop that moves bytes for every activation: packs, tail, alignment, 64-bit indices.
+#pragma once
+
+#include "packs.cuh"
+#include "torch_glue.cuh"
+
+constexpr int threads_per_block = 256;
+
+// An input with one element for each element of the output, in the same order.
+template <class T>
+struct Dense {
+  const T* data;
+
+  explicit Dense(const Tensor& x) : data(elements<T>(x)) {}
+  bool aligned() const { return is_aligned(data); }
+  __device__ Wide<T> at(int64_t i) const { return widen(data[i]); }
+  template <int N>
+  __device__ Pack<Wide<T>, N> pack_at(int64_t i) const { return load_pack<N>(data + i); }
+};
+
+template <int N, class Formula, class Real, class... More>
+__device__ Pack<Real, N> map_pack(Formula formula, const Pack<Real, N>& x, const More&... more) {
+  Pack<Real, N> y;
+#pragma unroll
+  for (int k = 0; k < N; ++k) y.value[k] = formula(x.value[k], more.value[k]...);
+  return y;
+}
+
+template <class Formula, class T, class... Inputs>
+__global__ void elementwise_kernel(Formula formula, T* y, int64_t n, bool aligned, Inputs... x) {
+  constexpr int N = pack_size<T>;
+  const int64_t first = thread_index() * N;
+  if (aligned && first + N <= n) {
+    store_pack(y + first, map_pack(formula, x.template pack_at<N>(first)...));
+  } else {
+    // The tail, or memory that does not start on a 16-byte boundary: one element at a time.
+#pragma unroll 1
+    for (int64_t i = first; i < first + N && i < n; ++i) y[i] = narrow<T>(formula(x.at(i)...));
+  }
+}
+
+template <class T, class Formula, class... Inputs>
+void launch_elementwise(Formula formula, const Tensor& y, Inputs... x) {
+  const int64_t n = y.numel();
+  if (n == 0) return;
+  const unsigned blocks = blocks_for(n, threads_per_block * pack_size<T>);
+  elementwise_kernel<<<blocks, threads_per_block, 0, current_stream(y)>>>(
+      formula, elements<T>(y), n, (x.aligned() && ...), x...);
+}
+
+// y = formula(x), for any floating dtype and any view.
+template <class Formula>
+Tensor elementwise(Formula formula, const Tensor& input) {
+  const Tensor x = dense(input);
+  Tensor y = output_like(x);
+  dispatch(x, [&](auto type) {
+    using T = decltype(type);
+    launch_elementwise<T>(formula, y, Dense<T>(x));
+  });
+  return y;
+}

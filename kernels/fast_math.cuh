@@ -1,0 +1,39 @@
+// Functions cheap enough to hide behind memory traffic, within 1e-5 of the true value in float.
+// Each has a double overload that calls the library.
+#pragma once
+
+#include "intrinsics.cuh"
+
+__device__ inline float fast_exp(float x) { return exp2_approx(x * 1.44269504f); }
+__device__ inline double fast_exp(double x) { return exp(x); }
+
+// exp(x) - 1 for x <= 0. Near zero the subtraction would cancel, so a short series takes over.
+__device__ inline float fast_expm1(float x) {
+  const float series = x * (1.0f + x * (1.0f / 2 + x * (1.0f / 6 + x * (1.0f / 24))));
+  return x > -0.0625f ? series : fast_exp(x) - 1.0f;
+}
+__device__ inline double fast_expm1(double x) { return expm1(x); }
+
+// The clamp keeps exp finite. 1 / exp(88) is below 2^-126 and is flushed, so wherever the clamp
+// acts the sigmoid is exactly 0, and multiplying it by a huge x cannot bring it back.
+__device__ inline float fast_sigmoid(float x) {
+  return reciprocal_approx(1.0f + fast_exp(fminf(-x, 88.0f)));
+}
+__device__ inline double fast_sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+
+__device__ inline float fast_tanh(float x) {
+  const float square = x * x;
+  const float series = x * (1.0f + square * (-1.0f / 3 + square * (2.0f / 15)));
+  const float elsewhere = 1.0f - 2.0f * reciprocal_approx(1.0f + fast_exp(2.0f * x));
+  return fabsf(x) < 0.125f ? series : elsewhere;
+}
+__device__ inline double fast_tanh(double x) { return tanh(x); }
+
+// Exact (erf) GELU for |x| <= 1 only: a least-squares fit at Chebyshev points, in powers of x * x.
+__device__ inline float unit_gelu(float x) {
+  const float s = x * x;
+  const float p = 0.398942262f + s * (-0.0664897636f + s * (0.00996796414f +
+                  s * (-0.00117047899f + s * 9.47677108e-05f)));
+  return x * (0.5f + x * p);
+}
+__device__ inline double unit_gelu(double x) { return 0.5 * x * (1.0 + erf(x * 0.70710678118654752)); }

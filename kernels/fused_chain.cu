@@ -1,0 +1,77 @@
+// The chain: y = hardtanh(gelu(tanh(swish(x + add_value)))), add_value running along the last dimension.
+#include "broadcast.cuh"
+#include "elementwise.cuh"
+#include "fast_math.cuh"
+
+// Five steps, and the value never leaves a register.
+__device__ float chain_of(float x, float add_value) {
+  float v = x + add_value;
+  v = v / (1.0f + expf(-v));                         // swish
+  v = tanhf(v);                                      // tanh
+  v = 0.5f * v * (1.0f + erff(v * 0.70710678f));     // GELU
+  return v < -1.0f ? -1.0f : (v > 1.0f ? 1.0f : v);  // hardtanh
+}
+
+// The last index steps on every `run` elements: 1, unless x is transposed or the like.
+__global__ void fused_chain_naive_kernel(const float* x, const float* add_value, float* y, int64_t n,
+                                         int64_t width, int64_t run) {
+  const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < n) {
+    y[i] = chain_of(x[i], add_value[i / run % width]);
+  }
+}
+
+Tensor fused_chain_naive(Tensor input, Tensor add_value) {
+  require_row_vector(input, add_value, "add_value");
+  const Tensor x = dense_float32(input), row = dense_float32(add_value);
+  Tensor y = output_like(x);
+  const int64_t n = x.numel();
+  if (n == 0) return y;
+  fused_chain_naive_kernel<<<blocks_for(n, 256), 256, 0, current_stream(x)>>>(
+      x.const_data_ptr<float>(), row.const_data_ptr<float>(), y.mutable_data_ptr<float>(), n,
+      row.numel(), last_dimension_run(x));
+  return y;
+}
+
+// T is the type of the result, which decides how many digits tanh must get right.
+template <class T>
+struct Chain {
+  __device__ static Wide<T> squash(Wide<T> x) {
+    if constexpr (sizeof(T) == 2) return tanh_approx(x);
+    else return fast_tanh(x);
+  }
+  // GELU of a tanh lies between -0.17 and 0.85, where hardtanh changes nothing.
+  __device__ Wide<T> operator()(Wide<T> x, Wide<T> add_value) const {
+    const Wide<T> sum = x + add_value;
+    return unit_gelu(squash(sum * fast_sigmoid(sum)));
+  }
+};
+
+// Calls body with the types of x and of the result. As in PyTorch, a float32 add_value beside a
+// 16-bit x, which is what autocast produces, makes the result float32.
+template <class Body>
+void dispatch_chain(const Tensor& x, const Tensor& add_value, Body body) {
+  require_row_vector(x, add_value, "add_value");
+  dispatch(x, [&](auto type) {
+    if (add_value.scalar_type() == x.scalar_type()) return body(type, type);
+    if constexpr (sizeof(type) == 2) {
+      if (add_value.scalar_type() == ScalarType::Float) return body(type, float());
+    }
+    REQUIRE(false, "expected add_value in " + dtype_name(x) + " like x" +
+                       (sizeof(type) == 2 ? ", or in float32" : "") + ", got " + dtype_name(add_value));
+  });
+}
+
+Tensor fused_chain(Tensor input, Tensor add_value) {
+  const Tensor x = dense(input), row = dense(add_value);
+  Tensor y = output_like(x, row.scalar_type());
+  dispatch_chain(x, row, [&](auto x_type, auto y_type) {
+    using X = decltype(x_type);
+    using Y = decltype(y_type);
+    launch_elementwise<Y>(Chain<Y>{}, y, Dense<X>(x), Broadcast<Y>(row, x));
+  });
+  return y;
+}
+
+ACTLAB_OPERATOR(fused_chain_naive, "(Tensor x, Tensor add_value) -> Tensor")
+ACTLAB_OPERATOR(fused_chain, "(Tensor x, Tensor add_value) -> Tensor")

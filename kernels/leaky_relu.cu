@@ -1,0 +1,51 @@
+// Leaky ReLU: y = x above zero, else negative_slope * x.
+#include <cfloat>
+
+#include "elementwise.cuh"
+
+__global__ void leaky_relu_naive_kernel(const float* x, float* y, int64_t n, float slope) {
+  const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < n) {
+    y[i] = x[i] > 0.0f ? x[i] : slope * x[i];
+  }
+}
+
+Tensor leaky_relu_naive(Tensor input, double negative_slope, int64_t block_size) {
+  REQUIRE(std::abs(negative_slope) <= FLT_MAX,
+          "expected a negative_slope that is finite in float32, got " + number_name(negative_slope));
+  REQUIRE(block_size >= 1 && block_size <= 1024,
+          "expected a block_size from 1 to 1024, got " + std::to_string(block_size));
+  const Tensor x = dense_float32(input);
+  Tensor y = output_like(x);
+  const int64_t n = x.numel();
+  if (n == 0) return y;
+  leaky_relu_naive_kernel<<<blocks_for(n, block_size), block_size, 0, current_stream(x)>>>(
+      x.const_data_ptr<float>(), y.mutable_data_ptr<float>(), n, float(negative_slope));
+  return y;
+}
+
+// A slope that float cannot hold is applied in double, which is slow on most cards.
+struct Slope {
+  double value;
+  bool fits_float;
+
+  explicit Slope(double slope) : value(slope), fits_float(slope == 0 || std::isnormal(float(slope))) {
+    REQUIRE(std::isfinite(slope), "expected a finite negative_slope, got " + number_name(slope));
+  }
+  template <class Real>
+  __device__ Real operator*(Real x) const { return fits_float ? Real(value) * x : Real(value * x); }
+};
+
+struct LeakyRelu {
+  Slope slope;
+
+  template <class Real>
+  __device__ Real operator()(Real x) const { return x > 0 ? x : slope * x; }
+};
+
+Tensor leaky_relu(Tensor x, double negative_slope) {
+  return elementwise(LeakyRelu{Slope(negative_slope)}, x);
+}
+
+ACTLAB_OPERATOR(leaky_relu_naive, "(Tensor x, float negative_slope=0.01, int block_size=256) -> Tensor")
+ACTLAB_OPERATOR(leaky_relu, "(Tensor x, float negative_slope=0.01) -> Tensor")

@@ -1,0 +1,38 @@
+// SELU: y = scale * x above zero, else scale * alpha * (exp(x) - 1).
+#include "elementwise.cuh"
+#include "fast_math.cuh"
+
+constexpr double selu_scale = 1.0507009873554805;
+constexpr double selu_alpha = 1.6732632423543772;
+
+// expm1f(x) is exp(x) - 1 without the subtraction, which near zero would leave no correct digit.
+__global__ void selu_naive_kernel(const float* x, float* y, int64_t n) {
+  const float scale = selu_scale, alpha = selu_alpha;
+  const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < n) {
+    y[i] = x[i] > 0.0f ? scale * x[i] : scale * alpha * expm1f(x[i]);
+  }
+}
+
+Tensor selu_naive(Tensor input) {
+  const Tensor x = dense_float32(input);
+  Tensor y = output_like(x);
+  const int64_t n = x.numel();
+  if (n == 0) return y;
+  selu_naive_kernel<<<blocks_for(n, 256), 256, 0, current_stream(x)>>>(
+      x.const_data_ptr<float>(), y.mutable_data_ptr<float>(), n);
+  return y;
+}
+
+struct Selu {
+  template <class Real>
+  __device__ Real operator()(Real x) const {
+    const Real below_zero = Real(selu_scale * selu_alpha) * fast_expm1(x);
+    return x > 0 ? Real(selu_scale) * x : below_zero;
+  }
+};
+
+Tensor selu(Tensor x) { return elementwise(Selu{}, x); }
+
+ACTLAB_OPERATOR(selu_naive, "(Tensor x) -> Tensor")
+ACTLAB_OPERATOR(selu, "(Tensor x) -> Tensor")
