@@ -13,10 +13,9 @@ struct Divisor {
     const uint64_t estimate = __umul64hi(i, reciprocal);  // right, or one too small
     return estimate + (i - estimate * value >= value);
   }
-  __device__ uint64_t remainder(uint64_t i) const {
-    const uint64_t rest = i - __umul64hi(i, reciprocal) * value;
-    return rest >= value ? rest - value : rest;
-  }
+  __device__ uint64_t remainder(uint64_t i) const { return i - quotient(i) * value; }
+  // Cheaper still, for i and value below 2^32: the fraction of i / value, times value.
+  __device__ uint32_t small_remainder(uint32_t i) const { return __umul64hi((reciprocal + 1) * i, uint32_t(value)); }
 };
 
 // In the memory of a dense x, the last index stays the same for `run` elements and then steps on.
@@ -36,29 +35,32 @@ inline void require_row_vector(const Tensor& x, const Tensor& vector, const char
 template <class T>
 struct Broadcast {
   const T* data;
-  Divisor width, run;
+  Divisor width, run, packs_in_row;
   bool whole_packs;  // no pack of x straddles the end of a row
 
   Broadcast(const Tensor& vector, const Tensor& x)
       : data(elements<T>(vector)), width(vector.numel()), run(last_dimension_run(x)),
-        whole_packs(run.value == 1 && width.value % pack_size<T> == 0 && is_aligned(data)) {}
+        packs_in_row(width.value / pack_size<T>),
+        whole_packs(run.value == 1 && width.value % pack_size<T> == 0 && is_aligned(data) &&
+                    x.numel() / pack_size<T> <= UINT32_MAX) {}
   bool aligned() const { return true; }
   __device__ Wide<T> at(int64_t i) const { return widen(data[width.remainder(run.quotient(i))]); }
 
   template <int N>
-  __device__ Pack<Wide<T>, N> pack_at(int64_t i) const {
-    if (whole_packs) return load_pack<N>(data + width.remainder(i));
+  __device__ Stored<T, N> pack_at(int64_t i) const {
+    static_assert(N == pack_size<T>);
+    if (whole_packs) return load_pack<N>(data + uint64_t(packs_in_row.small_remainder(uint64_t(i) / N)) * N);
     const uint64_t runs = run.quotient(i);
     uint64_t column = width.remainder(runs), into_run = i - runs * run.value;
-    Pack<Wide<T>, N> pack;
+    Pack<T, N> pack;
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      pack.value[k] = widen(data[column]);
+      pack.value[k] = data[column];
       if (++into_run == run.value) {
         into_run = 0;
         if (++column == width.value) column = 0;
       }
     }
-    return pack;
+    return same_bits<Stored<T, N>>(pack);
   }
 };

@@ -4,7 +4,8 @@
 #include "packs.cuh"
 #include "torch_glue.cuh"
 
-constexpr int threads_per_block = 256;
+// Small blocks end sooner and make room for the next; 256 and 512 measured slower.
+constexpr int threads_per_block = 128;
 
 // An input with one element for each element of the output, in the same order.
 template <class T>
@@ -15,7 +16,7 @@ struct Dense {
   bool aligned() const { return is_aligned(data); }
   __device__ Wide<T> at(int64_t i) const { return widen(data[i]); }
   template <int N>
-  __device__ Pack<Wide<T>, N> pack_at(int64_t i) const { return load_pack<N>(data + i); }
+  __device__ Stored<T, N> pack_at(int64_t i) const { return load_pack<N>(data + i); }
 };
 
 template <int N, class Formula, class Real, class... More>
@@ -26,12 +27,16 @@ __device__ Pack<Real, N> map_pack(Formula formula, const Pack<Real, N>& x, const
   return y;
 }
 
+// Takes its packs as arguments, so that all their loads are under way before the first is needed.
+template <class Formula, class... Packs>
+__device__ auto map_stored(Formula formula, const Packs&... x) { return map_pack(formula, widen(x)...); }
+
 template <class Formula, class T, class... Inputs>
 __global__ void elementwise_kernel(Formula formula, T* y, int64_t n, bool aligned, Inputs... x) {
   constexpr int N = pack_size<T>;
   const int64_t first = thread_index() * N;
   if (aligned && first + N <= n) {
-    store_pack(y + first, map_pack(formula, x.template pack_at<N>(first)...));
+    store_pack(y + first, map_stored(formula, x.template pack_at<N>(first)...));
   } else {
     // The tail, or memory that does not start on a 16-byte boundary: one element at a time.
 #pragma unroll 1

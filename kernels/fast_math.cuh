@@ -14,11 +14,8 @@ __device__ inline float fast_expm1(float x) {
 }
 __device__ inline double fast_expm1(double x) { return expm1(x); }
 
-// The clamp keeps exp finite. 1 / exp(88) is below 2^-126 and is flushed, so wherever the clamp
-// acts the sigmoid is exactly 0, and multiplying it by a huge x cannot bring it back.
-__device__ inline float fast_sigmoid(float x) {
-  return reciprocal_approx(1.0f + fast_exp(fminf(-x, 88.0f)));
-}
+// Exactly 0 from x = -88 down, where the reciprocal falls below 2^-126 and is flushed.
+__device__ inline float fast_sigmoid(float x) { return reciprocal_approx(1.0f + fast_exp(-x)); }
 __device__ inline double fast_sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 __device__ inline float fast_tanh(float x) {
@@ -35,5 +32,10 @@ __device__ inline float unit_gelu(float x) {
   const float p = 0.398942262f + s * (-0.0664897636f + s * (0.00996796414f +
                   s * (-0.00117047899f + s * 9.47677108e-05f)));
   return x * (0.5f + x * p);
+}
+// The same to 1e-4, a fifth of float16's finest step.
+__device__ inline float rough_unit_gelu(float x) {
+  const float s = x * x;
+  return x * (0.5f + x * (0.3989255f + s * (-0.06598495f + s * 0.00843902f)));
 }
 __device__ inline double unit_gelu(double x) { return 0.5 * x * (1.0 + erf(x * 0.70710678118654752)); }

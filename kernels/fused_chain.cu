@@ -33,7 +33,7 @@ Tensor fused_chain_naive(Tensor input, Tensor add_value) {
   return y;
 }
 
-// T is the type of the result, which decides how many digits tanh must get right.
+// T is the type of the result, which decides how many digits the functions must get right.
 template <class T>
 struct Chain {
   __device__ static Wide<T> squash(Wide<T> x) {
@@ -43,7 +43,9 @@ struct Chain {
   // GELU of a tanh lies between -0.17 and 0.85, where hardtanh changes nothing.
   __device__ Wide<T> operator()(Wide<T> x, Wide<T> add_value) const {
     const Wide<T> sum = x + add_value;
-    return unit_gelu(squash(sum * fast_sigmoid(sum)));
+    const Wide<T> t = squash(sum * fast_sigmoid(sum));
+    if constexpr (sizeof(T) == 2) return rough_unit_gelu(t);
+    else return unit_gelu(t);
   }
 };
 

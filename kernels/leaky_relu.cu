@@ -24,16 +24,18 @@ Tensor leaky_relu_naive(Tensor input, double negative_slope, int64_t block_size)
   return y;
 }
 
-// A slope that float cannot hold is applied in double, which is slow on most cards.
+// A slope that float cannot hold is applied in double: slow on most cards, so kept out of line.
 struct Slope {
-  double value;
+  double exact;
+  float rounded;
   bool fits_float;
 
-  explicit Slope(double slope) : value(slope), fits_float(slope == 0 || std::isnormal(float(slope))) {
+  explicit Slope(double slope) : exact(slope), rounded(slope), fits_float(slope == 0 || std::isnormal(rounded)) {
     REQUIRE(std::isfinite(slope), "expected a finite negative_slope, got " + number_name(slope));
   }
-  template <class Real>
-  __device__ Real operator*(Real x) const { return fits_float ? Real(value) * x : Real(value * x); }
+  __device__ __noinline__ static float in_double(double slope, float x) { return float(slope * x); }
+  __device__ float operator*(float x) const { return fits_float ? rounded * x : in_double(exact, x); }
+  __device__ double operator*(double x) const { return exact * x; }
 };
 
 struct LeakyRelu {

@@ -50,9 +50,10 @@ Tensor swish_float4(Tensor input) {
   return y;
 }
 
+// The same clamp. It needs no test here, since fast_sigmoid(-88) is exactly 0.
 struct Swish {
-  template <class Real>
-  __device__ Real operator()(Real x) const { return x * fast_sigmoid(x); }
+  __device__ float operator()(float x) const { return x * fast_sigmoid(fmaxf(x, -88.0f)); }
+  __device__ double operator()(double x) const { return x * fast_sigmoid(x); }
 };
 
 Tensor swish(Tensor x) { return elementwise(Swish{}, x); }

@@ -6,7 +6,6 @@
 #include <cuda_runtime.h>
 #include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
 #include "schema_check.cuh"
@@ -49,6 +48,10 @@ inline std::string number_name(double number) {
   return text;
 }
 
+inline std::string out_of_memory(const Tensor& x) {
+  return "out of memory on " + device_name(x) + " for an input of shape " + shape_name(x);
+}
+
 // The message is put together only when the condition fails.
 #define REQUIRE(condition, message) \
   if (condition) {} else throw std::runtime_error(std::string() + message)
@@ -67,14 +70,19 @@ inline bool is_dense(const Tensor& x) {
 }
 
 // x itself if it is dense, else a copy that is.
-inline Tensor dense(const Tensor& x) { return is_dense(x) ? x : torch::stable::clone(x); }
+inline Tensor dense(const Tensor& x) {
+  if (is_dense(x)) return x;
+  AtenTensorHandle copy = nullptr;
+  REQUIRE(aoti_torch_clone(x.get(), &copy) == 0, out_of_memory(x));
+  return Tensor(copy);
+}
 
 inline Tensor dense_float32(const Tensor& x) {
   REQUIRE(x.scalar_type() == ScalarType::Float, "expected float32, got " + dtype_name(x));
   return dense(x);
 }
 
-// Uninitialised memory on x's device. The C function costs a microsecond less than stable::empty.
+// Uninitialised memory on x's device. The C functions spare each build the parsing of stable/ops.h.
 inline Tensor allocate(const Tensor& x, ScalarType dtype, int64_t rank, const int64_t* sizes,
                        const int64_t* strides) {
   using torch::stable::detail::from, torch::stable::detail::to;
@@ -83,7 +91,7 @@ inline Tensor allocate(const Tensor& x, ScalarType dtype, int64_t rank, const in
   aoti_torch_get_device_type(x.get(), &device_type);
   const auto status = aoti_torch_empty_strided(rank, sizes, strides, to<int32_t>(from(dtype)),
                                                device_type, x.get_device_index(), &handle);
-  REQUIRE(status == 0, "out of memory on " + device_name(x) + " for input of shape " + shape_name(x));
+  REQUIRE(status == 0, out_of_memory(x));
   return Tensor(handle);
 }
 
@@ -159,6 +167,9 @@ struct Guarded<Name, function> {
 
 // Makes a host function a PyTorch operator. actlab gives each build a namespace of its own in
 // place of `my_kernels`; in another project the operators appear under torch.ops.my_kernels.
+#ifdef __CUDA_ARCH__
+#define ACTLAB_OPERATOR(name, schema)  // nothing for nvcc's pass over the device code
+#else
 #define ACTLAB_OPERATOR(name, schema)                                                          \
   static_assert(schema_matches(schema, &name), "the schema does not fit " #name ". It takes "  \
                 "a Tensor first and returns one; float in a schema is double, int is int64_t"); \
@@ -167,3 +178,4 @@ struct Guarded<Name, function> {
   STABLE_TORCH_LIBRARY_IMPL(my_kernels, CUDA, m) {                                             \
     m.impl(#name, TORCH_BOX((&Guarded<name##_name, &name>::call)));                            \
   }
+#endif

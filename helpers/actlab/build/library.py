@@ -30,6 +30,17 @@ def load(name_or_path: str | Path) -> "Library":
     return Library(Project((Source.from_file(path, [_course.current() / "kernels"]),)))
 
 
+@functools.cache
+def packaged_source(name: str) -> Source:
+    return Source.from_file(_course.PACKAGED / "kernels" / f"{name}.cu")
+
+
+@functools.cache
+def packaged(name: str, device: torch.device) -> "Library":
+    """The course's own operators, whatever a learner has done to their copy."""
+    return Library(Project((packaged_source(name),)), device)
+
+
 class Library:
     """Built for `device` at once, and for the other target on first use."""
 
@@ -72,15 +83,23 @@ class Operator:
         self._on_gpu: Callable[..., Any] | None = None
         self._emulable = True
 
+    @property
+    def source(self) -> Source:
+        return self._library._project.all_sources[-1]
+
     def __repr__(self) -> str:
         return f"<operator {self.__name__} of {self._library._project.name}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # The whole call costs microseconds, so the common case asks as little as it can.
+        x = args[0] if args else None
+        if type(x) is Tensor and x.is_cuda and not (x.requires_grad or kwargs or sessions) and self._on_gpu:
+            if len(args) == 1:
+                return self._on_gpu(x)
+            if not _any_requires_grad(*args):
+                return self._on_gpu(*args)
         if is_grad_enabled() and _any_requires_grad(*args, **kwargs):
             return self._call_with_gradients(args, kwargs)
-        if self._on_gpu and not sessions and args and getattr(args[0], "is_cuda", False):
-            return self._on_gpu(*args, **kwargs)
         return self._call(args, kwargs)
 
     def _call_with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -90,6 +109,8 @@ class Operator:
         return _WithoutBackward.apply(self.__name__, lambda: self._call(args, kwargs), *tensors)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._on_gpu and not sessions and args and getattr(args[0], "is_cuda", False):
+            return self._on_gpu(*args, **kwargs)
         if self._device_type(args, kwargs) == "cpu":
             return self._emulate(args, kwargs)
         if sessions:

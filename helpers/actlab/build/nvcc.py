@@ -1,5 +1,6 @@
 """nvcc called directly, which works without a GPU and against a CPU-only torch."""
 
+import re
 import subprocess
 import sysconfig
 from collections.abc import Sequence
@@ -26,9 +27,14 @@ _TORCH_FLAGS = [
 ]
 
 
-def ptx(source: Source, flags: Sequence[str] = STABLE_FLAGS) -> str:
+def stable_nvcc_flags(sources: Sequence[Source]) -> list[str]:
+    needs_thrust = any(re.search(r"thrust|complex|cub\b", source.code) for source in sources)
+    return STABLE_FLAGS if needs_thrust else [*STABLE_FLAGS, f"-I{Path(__file__).with_name('lean_headers')}"]
+
+
+def ptx(source: Source) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
-    return compile_only(source, ["-ptx", "-arch=compute_80", *flags]).read_text()
+    return compile_only(source, ["-ptx", "-arch=compute_80", *stable_nvcc_flags([source])]).read_text()
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:

@@ -21,7 +21,7 @@ from ..emulator.rewrite import rewrite
 from ..emulator.runtime import Runtime
 from . import cache, diagnostics, registration, toolchain
 from .extension import CompilerFailed, build_and_load
-from .nvcc import STABLE_FLAGS, TORCH_INCLUDE
+from .nvcc import STABLE_FLAGS, TORCH_INCLUDE, stable_nvcc_flags
 from .source import Source, digest
 from .unsupported import explain_emulator_failure
 
@@ -60,7 +60,7 @@ class Project:
 
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.
 _PRECOMPILED = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
-_PRECOMPILED += [f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "ops", "tensor")]
+_PRECOMPILED += [f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor")]
 
 _loaded: dict[str, dict[str, Any]] = {}
 _loading = threading.RLock()
@@ -113,7 +113,8 @@ def _emulator_digest() -> str:
 
 def _nvcc_flags(project: Project) -> list[str]:
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in toolchain.architectures()]
-    flags += ["-lineinfo", "-Xcompiler=-O1,-fvisibility=hidden", *(STABLE_FLAGS if project.is_stable else [])]
+    flags += ["-lineinfo", "-Xcompiler=-fvisibility=hidden"]
+    flags += stable_nvcc_flags(project.sources) if project.is_stable else []
     return [*flags, *project.nvcc_flags]
 
 

@@ -16,6 +16,10 @@ import torch
 from .._errors import UnsupportedError
 
 INSTALL_COMPILER = "install g++ (Debian, Ubuntu: `sudo apt install g++`; conda: `cxx-compiler`), or set CXX"
+CLANG_LIMIT = (
+    "With clang as the host compiler the emulator cannot see whether a vector access is aligned; "
+    "g++ can (set CXX=g++)."
+)
 
 
 @dataclass(frozen=True)

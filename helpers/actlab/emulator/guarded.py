@@ -9,10 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 MARGIN = 1 << 16
 POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that arithmetic makes
-_POISON_LIMIT = 1 << 30  # a larger CPU tensor is left untouched, and so takes no memory
 
 _aten = torch.ops.aten
-_ALLOCATORS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}
+ALLOCATORS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}
 
 
 def span(tensor: Tensor) -> int:
@@ -25,16 +24,17 @@ def span(tensor: Tensor) -> int:
 
 def guarded_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A poisoned tensor with the same shape, strides, dtype and distance from a 256-byte boundary."""
-    device = device or tensor.device
     skew = tensor.storage_offset() * tensor.element_size() % 256
-    size = skew + span(tensor)
-    buffer = torch.empty(size + 2 * MARGIN, dtype=torch.uint8, device=device)
-    if size <= _POISON_LIMIT or buffer.is_cuda:
-        buffer.fill_(POISON)
-    storage = buffer.untyped_storage()[MARGIN : MARGIN + size]
+    size = skew + span(tensor) + 2 * MARGIN
+    return within(torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device), tensor, skew)
+
+
+def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:
+    """A tensor laid out as `like`, whose storage is the bytes of `buffer` between the margins."""
+    storage = buffer.untyped_storage()[MARGIN : buffer.numel() - MARGIN]
     storage._guard_buffer = buffer
-    guarded = torch.empty(0, dtype=tensor.dtype, device=device)
-    return guarded.set_(storage, skew // tensor.element_size(), tensor.shape, tensor.stride())
+    tensor = torch.empty(0, dtype=like.dtype, device=buffer.device)
+    return tensor.set_(storage, skew // like.element_size(), like.shape, like.stride())
 
 
 def guarded_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
@@ -76,10 +76,11 @@ class GuardAllocations(TorchDispatchMode):
             with self:
                 return call_kernel(func, *args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
-        allocates = func.overloadpacket in _ALLOCATORS
+        allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not result.is_pinned():
             result = result if margins(result) else guarded_like(result)
-        source = args[0] if args and isinstance(args[0], Tensor) and not allocates else None
+        is_new = allocates or func.overloadpacket in (_aten.zeros_like, _aten.new_zeros)
+        source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, Tensor):
                 self._on_result(tensor, source)

@@ -15,8 +15,8 @@ _KEYWORDS = {"else", "return", "do"}
 _SHARED = re.compile(r"(?:\b(?:static|extern|volatile|__device__|(?:__align__|alignas)\([^()]*\))\s*)*\b__shared__\b")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:__attribute__\s*\(\(.*?\)\)\s*)?(?:,|$)")
 
-# Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
-_DEVICE_TESTS = [
+_RENAMES = [
+    # Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
     (r"\bis_cuda\b(?=\s*\()", "is_cpu"),
     (r"\bis_cpu\b(?=\s*\()", "is_cuda"),
     (r"(?<=::)kCUDA\b", "kCPU"),
@@ -25,11 +25,13 @@ _DEVICE_TESTS = [
     (r"[!=]=\s*(?:\w+::)+\bk(?P<span>CPU)\b", "CUDA"),
     (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CUDA)\b", "CPU"),
     (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CPU)\b", "CUDA"),
+    # Not a macro, because the standard library uses the same word inside attributes.
+    (r"(?<!\()\b__noinline__\b", "__attribute__((noinline))"),
 ]
 
 
 def rewrite(text: str) -> str:
-    for find_edits in (_inline_assembly, _device_tests, _shared_variables, _launches):
+    for find_edits in (_inline_assembly, _renames, _shared_variables, _launches):
         text = apply_edits(text, list(find_edits(text, code_only(text))))
     return text
 
@@ -41,8 +43,8 @@ def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
             yield match.start(), end + 1, f'_Pragma("GCC error \\"{LACKS} inline PTX\\"")'
 
 
-def _device_tests(text: str, code: str) -> Iterator[Edit]:
-    for pattern, replacement in _DEVICE_TESTS:
+def _renames(text: str, code: str) -> Iterator[Edit]:
+    for pattern, replacement in _RENAMES:
         for match in re.finditer(pattern, code):
             yield *match.span(match.lastgroup or 0), replacement
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _LAUNCH = np.dtype(
-    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8"), ("synchronized", "i8")]
+    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8")]
 )
 _ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction")
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
@@ -26,7 +26,6 @@ class Launch:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     on_current_stream: bool
-    synchronized: bool
 
 
 class Runtime:
@@ -46,8 +45,8 @@ class Runtime:
 
     def launches(self) -> list[Launch]:
         return [
-            Launch(kernel.decode(errors="replace"), tuple(map(int, grid)), tuple(map(int, block)), *map(bool, rest))
-            for kernel, grid, block, *rest in self._records(self._library.emulator_launches, _LAUNCH)
+            Launch(kernel.decode(errors="replace"), tuple(map(int, grid)), tuple(map(int, block)), bool(stream))
+            for kernel, grid, block, stream in self._records(self._library.emulator_launches, _LAUNCH)
         ]
 
     def accesses(self) -> np.ndarray:

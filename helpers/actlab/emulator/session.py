@@ -20,7 +20,7 @@ class Region:
     start: int
     size: int
     item_size: int
-    is_argument: bool
+    is_output: bool  # allocated during the call, for the kernels to fill
 
 
 @dataclass(frozen=True)
@@ -70,20 +70,21 @@ class _Regions:
         self.known.append(region)
         self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin)
 
-    def add_tensor(self, name: str, tensor: Tensor, *, is_argument: bool) -> None:
-        region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_argument)
+    def add_tensor(self, name: str, tensor: Tensor, *, is_output: bool = False) -> Region:
+        region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
         self.add(region, MARGIN if margins(tensor) else 0)
         self._alive.append(tensor)
-        if not is_argument:
-            _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
+        return region
 
     def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
         if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
             return
-        source = None if copied_from is None or not tensor.is_floating_point() else self.find(copied_from)
-        outputs = sum("output" in region.name for region in self.known)
-        name = f"output {outputs + 1}" if outputs else "the output"
-        self.add_tensor(f"a copy of {source.name}" if source else name, tensor, is_argument=False)
+        if source := self.find(copied_from) if copied_from is not None else None:
+            region = self.add_tensor(f"a copy of {source.name}", tensor)
+        else:
+            outputs = sum(region.is_output for region in self.known)
+            region = self.add_tensor(f"output {outputs + 1}" if outputs else "the output", tensor, is_output=True)
+        _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
 
 
 def call_checked(
@@ -103,7 +104,7 @@ def call_checked(
         for name, value in arguments.items():
             for tensor in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(tensor, Tensor):
-                    regions.add_tensor(name, tensor, is_argument=True)
+                    regions.add_tensor(name, tensor)
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         for _, region in _kept:
             regions.add(Region("an earlier result", region.start, region.size, region.item_size, False))

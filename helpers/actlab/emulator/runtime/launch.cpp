@@ -102,7 +102,7 @@ void emulator_launch(const Launch& launch) {
   }
   if (settings.checked) {
     launches.push_back({"", {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                        launch.stream == &current_stream, false});
+                        launch.stream == &current_stream});
     snprintf(launches.back().kernel, sizeof LaunchRecord::kernel, "%s", launch.kernel);
   }
   begin_launch(launch);
@@ -110,8 +110,11 @@ void emulator_launch(const Launch& launch) {
   run_grid(launch);
 }
 
-void emulator_synchronize() {
-  for (LaunchRecord& launch : launches) launch.synchronized = true;
+// A sampled launch works on tensors larger than memory, whose pages must stay untouched.
+void emulator_allow_bulk(size_t bytes) {
+  if (settings.edge_blocks == 0 || bytes < size_t(1) << 28) return;
+  note_fault("too-large", nullptr);
+  throw std::runtime_error("a copy or fill of " + std::to_string(bytes) + " bytes is too large to emulate");
 }
 
 EMULATOR_API void emulator_configure(const Settings* wanted) {

@@ -18,7 +18,7 @@ struct Settings {
 
 struct LaunchRecord {
   char kernel[128];
-  int64_t grid[3], block[3], on_current_stream, synchronized;
+  int64_t grid[3], block[3], on_current_stream;
 };
 
 struct AccessRecord {

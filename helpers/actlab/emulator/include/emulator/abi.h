@@ -50,5 +50,5 @@ EMULATOR_API void* emulator_shared(void** slot, size_t bytes, size_t item_bytes,
 EMULATOR_API void* emulator_dynamic_shared();
 EMULATOR_API void* emulator_malloc(size_t bytes);
 EMULATOR_API void emulator_free(void* address);
-EMULATOR_API void emulator_synchronize();
+EMULATOR_API void emulator_allow_bulk(size_t bytes);
 EMULATOR_API [[noreturn]] void emulator_trap(const char* reason);

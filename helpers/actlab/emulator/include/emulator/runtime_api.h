@@ -44,8 +44,8 @@ inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t error) { return error ? "failed" : "no error"; }
 inline const char* cudaGetErrorName(cudaError_t error) { return error ? "cudaError" : "cudaSuccess"; }
 
-inline cudaError_t cudaDeviceSynchronize() { return emulator_synchronize(), cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
   return *stream = reinterpret_cast<cudaStream_t>(stream), cudaSuccess;
@@ -67,11 +67,11 @@ cudaError_t cudaMalloc(T** address, size_t bytes) {
 }
 inline cudaError_t cudaFree(void* address) { return emulator_free(address), cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
-  return memset(to, byte, bytes), cudaSuccess;
+  return emulator_allow_bulk(bytes), memset(to, byte, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t = nullptr) {
-  return memmove(to, from, bytes), cudaSuccess;
+  return emulator_allow_bulk(bytes), memmove(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpyAsync(to, from, bytes, kind);

@@ -1,0 +1,69 @@
+"""The likely cause of each kind of finding, in a sentence."""
+
+import torch
+
+from .report import FRAGILE, WRONG, Finding
+from .trial import Miss
+
+CAUSES = {
+    "build": "The compiler's first error is usually the only real one.",
+    "values": "The formula differs from the reference's.",
+    "size": "An index, a guard or the number of blocks assumes a particular size or rank.",
+    "large-size": "The grid is capped and no loop covers the rest, or an index passes through a float.",
+    "unwritten": "Too few threads are launched, or they skip elements; recycled memory can hide this.",
+    "out-of-bounds": "A guard such as `if (i < n)` is missing, or covers only the first lane of a vector.",
+    "misaligned": "A vector load or store needs an address that is a multiple of its size.",
+    "bad-launch": "The numbers between <<< and >>> are outside what CUDA allows; a GPU would run nothing.",
+    "input-changed": "The kernel writes to its input, which the caller and autograd still need.",
+    "reused-output": "The output is kept between calls, so each call overwrites the last one's result.",
+    "cached-result": "A result is remembered by the input's address or shape, not computed from its values.",
+    "race": "A thread reads what another writes, with no __syncthreads() in between.",
+    "deadlock": "Every lane named in a shuffle's mask must reach that shuffle.",
+    "shape": "The output is allocated with another shape, dtype or device than the reference gives.",
+    "raises": "The host code refuses, or fails on, an input that the reference accepts.",
+    "crash": "A bad pointer, a division by zero or a failed assertion ended the run.",
+    "hang": "A loop never advances, or threads wait for each other.",
+    "no-launch": "A fall-back to PyTorch gives the answer, so a test or a timing says nothing of the kernel.",
+    "gradient": "The backward formula is wrong, or part of the forward pass is hidden from autograd.",
+    "approximation": "A cheaper formula, such as tanh for erf, or a constant with too few digits.",
+    "non-finite": "fmaxf and fminf drop a NaN, every comparison with one is false, and inf / inf makes one.",
+    "extreme": "An intermediate such as exp(x) overflows, or a clamp changes the answer.",
+    "near-zero": "Two nearly equal numbers are subtracted, as in exp(x) - 1; expm1 avoids that.",
+    "view": "The kernel takes the memory for contiguous, and ignores the tensor's strides.",
+    "offset-view": "A view can start at any element, so vector access needs a scalar path beside it.",
+    "empty": "A launch needs at least one block: return early when there are no elements.",
+    "scalar": "The host code asks for a dimension, and a 0-dimensional tensor has none.",
+    "dtype": "It is written for float32 only; dispatch on the dtype to serve the others.",
+    "stream": "Pass PyTorch's current stream as the launch's fourth argument.",
+    "32-bit-index": "An index or a count is an int; make it int64_t before the multiplication.",
+    "no-gradient": "No backward is registered, so it serves for inference only.",
+}
+
+
+def wrong(miss: Miss, kind: str) -> Finding:
+    """`kind` applies where only the numbers differ; a fault or an error keeps its own."""
+    kind = miss.kind or kind
+    cause = _pattern(miss) if kind == "values" else None
+    return Finding(WRONG, kind, miss.message, cause or CAUSES[kind], miss.line, miss.got, miss.wanted)
+
+
+def fragile(miss: Miss, kind: str) -> Finding:
+    return Finding(FRAGILE, kind, miss.message, CAUSES[kind], miss.line, miss.got, miss.wanted)
+
+
+def _pattern(miss: Miss) -> str | None:
+    if miss.numbers is None or miss.numbers[0].shape != miss.numbers[1].shape:
+        return None
+    x, got, wanted, bad = miss.numbers
+    ratio = got[bad] / wanted[bad]
+    if torch.equal(got[bad], x[bad]):
+        what = "The input is passed through unchanged"
+    elif bool((ratio < 0).all()):
+        what = "A sign in the formula is flipped"
+    elif ratio[0] != 0 and bool(((ratio / ratio[0] - 1).abs() < 1e-3).all()):
+        what = f"A constant is off by a factor of {ratio[0].item():.3g}"
+    else:
+        what = CAUSES["values"].rstrip(".")
+    if bool((x[bad] < 0).all()):
+        return f"{what}, for negative inputs only, which torch.rand never makes."
+    return f"{what}, for positive inputs only." if bool((x[bad] > 0).all()) else f"{what}."

@@ -1,0 +1,93 @@
+"""What a check found, as data, as text and as HTML."""
+
+import html
+import re
+import textwrap
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+WRONG, FRAGILE = "wrong", "fragile"
+_COLOURS = {WRONG: "#d55e00", FRAGILE: "#b8860b", "right": "#009e73", "could not be judged": "#888"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str  # WRONG or FRAGILE
+    kind: str
+    message: str
+    cause: str
+    input: str | None = None  # a line of Python that makes the smallest input found to show it
+    got: str | None = None
+    wanted: str | None = None
+
+
+@dataclass(repr=False)
+class Report:
+    candidate: str
+    reference: str
+    findings: list[Finding] = field(default_factory=list)
+    not_tried: list[str] = field(default_factory=list)
+    unjudged: str | None = None  # why there is no verdict
+    speed: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        if any(finding.level == WRONG for finding in self.findings):
+            return WRONG
+        return "could not be judged" if self.unjudged else "right"
+
+    @property
+    def ok(self) -> bool:
+        """Whether it was judged and nothing is wrong. Fragile findings do not count."""
+        return self.verdict == "right"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, "verdict": self.verdict, **asdict(self)}
+
+    def _headline(self) -> str:
+        fragile = sum(finding.level == FRAGILE for finding in self.findings)
+        but = f", but fragile in {fragile} way{'s' * (fragile > 1)}" if self.ok and fragile else ""
+        return f"{self.candidate} against {self.reference}: {self.verdict}{but}"
+
+    def _ranked(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda finding: finding.level != WRONG)
+
+    def __repr__(self) -> str:
+        lines = [self._headline(), *([textwrap.indent(self.unjudged, "  ")] if self.unjudged else [])]
+        for finding in self._ranked():
+            details = [finding.message, *([f"Input: {finding.input}"] if finding.input else []), finding.cause]
+            lines += ["", f"  {finding.level}: {finding.kind}", textwrap.indent("\n".join(details), "    ")]
+        lines += ["", *self.speed] if self.speed else []
+        lines += ["", f"Not tried here: {'; '.join(self.not_tried)}."] if self.not_tried else []
+        return printable("\n".join(lines))
+
+    def _repr_html_(self) -> str:
+        parts = [f"<b>{html.escape(self._headline())}</b>", *([_block(self.unjudged)] if self.unjudged else [])]
+        for finding in self._ranked():
+            label = f'<b style="color:{_COLOURS[finding.level]}">{finding.level}</b> ({html.escape(finding.kind)})'
+            first, _, rest = finding.message.partition("\n")
+            details = [_block(text) for text in (rest, finding.input) if text]
+            body = f"{''.join(details)}<div>{html.escape(finding.cause)}</div>"
+            is_open = " open" * (finding.level == WRONG)
+            parts.append(
+                f'<details{is_open} style="margin-top:.4em"><summary>{label}: {html.escape(first)}</summary>'
+                f'<div style="margin-left:1.2em">{body}</div></details>'
+            )
+        parts += [_block("\n".join(self.speed))] if self.speed else []
+        if self.not_tried:
+            parts.append(f"<small><br>Not tried here: {html.escape('; '.join(self.not_tried))}.</small>")
+        style = f"border-left:4px solid {_COLOURS[self.verdict]};padding:.3em .8em"
+        # The classes keep MathJax from reading a candidate's dollar signs as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(parts)}</div>'
+
+
+def _block(text: str) -> str:
+    return f'<pre style="margin:.3em 0;white-space:pre-wrap">{html.escape(text)}</pre>'
+
+
+def printable(text: str) -> str:
+    """A candidate's text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

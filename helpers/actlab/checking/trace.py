@@ -1,0 +1,164 @@
+"""Which thread touched which element, recorded on the emulator."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import KernelError
+from ..emulator.guarded import guarded_copy
+from ..emulator.session import Call, Session
+
+ACCESS_LIMIT = 1 << 18
+WARP_SIZE, SECTOR_BYTES = 32, 32
+
+
+@dataclass(frozen=True)
+class Access:
+    launch: int
+    block: int
+    thread: int
+    tensor: str
+    element: int  # the first one, counted in memory from the tensor's start
+    count: int
+    is_write: bool
+    in_bounds: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    kernel: str
+    blocks: int
+    threads_per_block: int
+
+
+@dataclass(frozen=True)
+class WarpCounts:
+    """A load or store instruction is issued once for a warp, and moves whole 32-byte sectors."""
+
+    launch: int
+    block: int
+    warp: int
+    loads: int = 0
+    stores: int = 0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    sectors_read: int = 0
+    sectors_written: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    launches: list[Grid]
+    tensors: dict[str, int]  # name -> elements from its first to its last
+    accesses: list[Access]
+    warps: list[WarpCounts]
+    outputs: list[str]
+
+    @property
+    def overruns(self) -> list[Access]:
+        return [access for access in self.accesses if not access.in_bounds]
+
+    @property
+    def idle_threads(self) -> list[tuple[int, int, int]]:
+        """(launch, block, thread) of each thread that touched no global memory."""
+        busy = {(access.launch, access.block, access.thread) for access in self.accesses}
+        everyone = (
+            (launch, block, thread)
+            for launch, grid in enumerate(self.launches)
+            for block in range(grid.blocks)
+            for thread in range(grid.threads_per_block)
+        )
+        return [thread for thread in everyone if thread not in busy]
+
+    @property
+    def unwritten(self) -> dict[str, list[int]]:
+        """For each tensor that the operator allocated, the elements that no thread wrote."""
+        left = {name: set(range(self.tensors[name])) for name in self.outputs}
+        for access in self.accesses:
+            if access.is_write and access.tensor in left:
+                left[access.tensor] -= set(range(access.element, access.element + access.count))
+        return {name: sorted(elements) for name, elements in left.items()}
+
+    def __repr__(self) -> str:
+        def total(name: str) -> int:
+            return sum(getattr(warp, name) for warp in self.warps)
+
+        lines = [f"{grid.kernel}<<<{grid.blocks}, {grid.threads_per_block}>>>" for grid in self.launches]
+        lines.append(
+            f"idle threads: {len(self.idle_threads)}, unwritten elements: "
+            f"{sum(map(len, self.unwritten.values()))}, overruns: {len(self.overruns)}"
+        )
+        lines.append(f"{'':<8}{'instructions':>14}{'bytes':>9}{'sectors':>9}{'sector bytes used':>19}")
+        for kind, moved in (("loads", "read"), ("stores", "written")):
+            count, size, sectors = total(kind), total(f"bytes_{moved}"), total(f"sectors_{moved}")
+            used = f"{size / (sectors * SECTOR_BYTES):.0%}" if sectors else "-"
+            lines.append(f"{kind:<8}{count:>14}{size:>9}{sectors:>9}{used:>19}")
+        return "\n".join([*lines, f"(summed over {len(self.warps)} busy warp{'s' * (len(self.warps) != 1)})"])
+
+
+def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
+    def on_cpu(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        if value.numel() > ACCESS_LIMIT:
+            raise _too_large(f"an input has {value.numel():,} elements")
+        return guarded_copy(value, torch.device("cpu"))
+
+    args, kwargs = tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()}
+    try:
+        with Session(access_limit=ACCESS_LIMIT) as session, torch.no_grad():
+            function(*args, **kwargs)
+    except KernelError as error:
+        raise (_too_large("the kernel made more") if error.kind == "too-large" else error) from None
+    if not session.launches:
+        raise ValueError("nothing to trace: the call launched no kernel from actlab.load or a %%cuda cell")
+    trace = Trace([], {}, [], [], [])
+    for number, call in enumerate(session.calls, 1):
+        _add_call(trace, call, f" (call {number})" if len(session.calls) > 1 else "")
+    if (threads := sum(grid.blocks * grid.threads_per_block for grid in trace.launches)) > ACCESS_LIMIT:
+        raise _too_large(f"the launch has {threads:,} threads")
+    return trace
+
+
+def _too_large(what: str) -> ValueError:
+    return ValueError(f"a trace holds at most {ACCESS_LIMIT:,} accesses, and {what}: trace a smaller input")
+
+
+def _add_call(trace: Trace, call: Call, suffix: str) -> None:
+    first_launch = len(trace.launches)
+    trace.launches.extend(Grid(one.kernel, math.prod(one.grid), math.prod(one.block)) for one in call.launches)
+    touched = set(call.accesses["region"].tolist())
+    for index, region in enumerate(call.regions):
+        if index in touched or region.is_output:
+            trace.tensors[region.name + suffix] = region.size // region.item_size
+            trace.outputs.extend([region.name + suffix] * region.is_output)
+    for launch, block, thread, index, offset, size, is_write, _ in call.accesses.tolist():
+        region = call.regions[index]
+        place = region.name + suffix, offset // region.item_size, max(1, size // region.item_size)
+        in_bounds = 0 <= offset <= region.size - size
+        trace.accesses.append(Access(first_launch + launch, block, thread, *place, bool(is_write), in_bounds))
+    trace.warps.extend(_count_warps(call, first_launch))
+
+
+def _count_warps(call: Call, first_launch: int) -> Iterator[WarpCounts]:
+    # The lanes of a warp that pass the same instruction for the same time do so together.
+    passes: Counter[tuple[int, ...]] = Counter()
+    warps: dict[tuple[int, int, int], dict[tuple[int, ...], set[int]]] = defaultdict(lambda: defaultdict(set))
+    for launch, block, thread, index, offset, size, is_write, instruction in call.accesses.tolist():
+        passes[launch, block, thread, instruction] += 1
+        issue = is_write, instruction, passes[launch, block, thread, instruction]
+        start = call.regions[index].start + offset
+        warps[first_launch + launch, block, thread // WARP_SIZE][issue].update(range(start, start + size))
+    for warp, issues in warps.items():
+        counts: Counter[str] = Counter()
+        for (is_write, *_), addresses in issues.items():
+            moved = "written" if is_write else "read"
+            counts["stores" if is_write else "loads"] += 1
+            counts[f"bytes_{moved}"] += len(addresses)
+            counts[f"sectors_{moved}"] += len({address // SECTOR_BYTES for address in addresses})
+        yield WarpCounts(*warp, **counts)

@@ -1,0 +1,25 @@
+"""The `actlab` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .._errors import LearnerError
+from . import bench, doctor, lab, plots
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="actlab", description="Learn to write CUDA activation kernels.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (lab, doctor, bench, plots):
+        command = commands.add_parser(module.__name__.split(".")[-1], help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (ValueError, OSError, LearnerError) as error:
+        print(f"actlab: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,34 @@
+"""Time the course's kernels beside eager PyTorch, torch.compile and a copy."""
+
+import argparse
+from pathlib import Path
+
+from .. import tasks
+from ..build import toolchain
+from ..timing.benchmark import WRONG_RESULT
+from ..timing.costs import measure_costs
+from ..timing.suite import run_suite
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of {', '.join(tasks.TASKS)} (default: all)")
+    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR", help="default: results")
+
+
+def run(options: argparse.Namespace) -> int:
+    chosen = [tasks.resolve(name) for name in options.tasks or tasks.TASKS]
+    if toolchain.device().type != "cuda":
+        print("No GPU is usable here (`actlab doctor` says why), so no kernel is timed and no file is written.")
+        print("`actlab plots` draws the recorded runs. What this machine can measure:")
+        for task in chosen:
+            print(f"\n{task.name}", *(f"  {name}: {value}" for name, value in measure_costs(task).items()), sep="\n")
+        return 0
+    options.out.mkdir(parents=True, exist_ok=True)
+    any_wrong = False
+    for task in chosen:
+        results = run_suite(task)
+        results.costs = measure_costs(task)
+        results.save(options.out / f"{task.name}.json")
+        print(results, f"Saved {options.out / task.name}.json\n", sep="\n", flush=True)
+        any_wrong |= any(WRONG_RESULT in note for note in results.notes)
+    return int(any_wrong)

@@ -1,0 +1,87 @@
+"""Say what this machine has, what will run where, and how to mend what is missing."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import torch
+from torch.torch_version import TorchVersion
+
+from .._errors import UnsupportedError
+from ..build import cache, toolchain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    facts = {"Python": f"{platform.python_version()} on {platform.system()}", "torch": str(torch.__version__)}
+    blockers, advice = [], []
+    if TorchVersion(torch.__version__) < "2.10.0.dev0":
+        blockers.append("This torch lacks the stable ABI that the kernels use: pip install --upgrade 'torch>=2.10'")
+    try:
+        compiler = toolchain.host_compiler()
+        facts["compiler"] = f"{compiler.command[0]} {compiler.version}"
+        advice += [toolchain.CLANG_LIMIT] if compiler.is_clang else []
+    except UnsupportedError as error:
+        facts["compiler"] = "missing"
+        blockers.append(f"Nothing can be built, since {error}")
+    facts["ninja"] = str(toolchain.find_ninja() or "missing")
+    if not toolchain.find_ninja():
+        blockers.append("Nothing can be built without ninja: pip install ninja")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        advice.append("torch.compile and load_inline need Python's headers (Debian, Ubuntu: python3-dev).")
+    nvcc, card = toolchain.find_nvcc(), _card()
+    facts["nvcc"] = f"{nvcc.command[0]} {nvcc.version}" if nvcc else "missing"
+    facts["GPU"] = card or "none"
+    advice += _gpu_advice(card, nvcc)
+    folder = cache.folder()
+    facts["cache"] = f"{folder}, {cache.size(folder) / 2**20:.0f} MB of at most {cache.SIZE_LIMIT / 2**20:.0f} MB"
+    if not cache.is_writable(folder):
+        advice.append("The cache cannot be written, so new builds last one process: set ACTLAB_CACHE_DIR.")
+
+    print(*(f"{name:<10}{fact}" for name, fact in facts.items()), sep="\n")
+    if blockers:
+        print("\nKernels cannot run here yet.")
+    elif os.environ.get("ACTLAB_DEVICE") != "cuda" and toolchain.device().type == "cpu":
+        print("\nKernels run on the CPU emulator. Speed curves come from the recorded GPU runs.")
+    elif torch.cuda.is_available() and nvcc:
+        print("\nKernels run on the GPU, and speed curves are measured here. Traces use the CPU emulator.")
+    else:
+        blockers.append("ACTLAB_DEVICE is 'cuda', but no GPU is usable: unset it to use the emulator.")
+    for line in blockers + advice:
+        print(f"- {line}")
+    return int(bool(blockers))
+
+
+def _card() -> str | None:
+    """Asks the driver too, since a CPU-only torch sees no GPU."""
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    try:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    except (OSError, subprocess.CalledProcessError, IndexError):
+        return None
+
+
+def _gpu_advice(card: str | None, nvcc: toolchain.Compiler | None) -> list[str]:
+    if card is None:
+        return []
+    if torch.version.cuda is None:
+        mend = "pip install --force-reinstall torch (conda: conda install pytorch-gpu)"
+        return [f"There is a GPU, but this torch is a CPU-only build. To use the GPU: {mend}"]
+    if not torch.cuda.is_available():
+        return [
+            f"There is a GPU, but torch cannot use it: the driver may be too old for CUDA {torch.version.cuda}, "
+            "or CUDA_VISIBLE_DEVICES hides it."
+        ]
+    if nvcc is None:
+        return [f"There is a GPU, but no nvcc to build for it: {toolchain.install_nvcc_command()}"]
+    if not toolchain.matches_torch(nvcc):
+        return [f"nvcc {nvcc.version} does not match torch's CUDA {torch.version.cuda}: {toolchain.install_nvcc_command()}"]
+    return ["ACTLAB_DEVICE=cpu makes actlab ignore the GPU."] if os.environ.get("ACTLAB_DEVICE") == "cpu" else []

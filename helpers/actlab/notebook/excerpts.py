@@ -1,0 +1,82 @@
+"""Excerpts of the real kernel files, and of what nvcc makes of them."""
+
+import html
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pygments
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from .. import _course
+from .._cpp_text import code_only, partner
+from ..build import nvcc, toolchain
+from ..build.source import Source, read_text
+
+
+@dataclass(frozen=True, repr=False)
+class Excerpt:
+    title: str
+    text: str
+    language: str = "cuda"
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        # Inline styles and a background of its own: an untrusted notebook drops <style>, and themes differ.
+        formatter = HtmlFormatter(noclasses=True, nowrap=True, style="default")
+        code = pygments.highlight(self.text, get_lexer_by_name(self.language), formatter)
+        frame = "border:1px solid #ccc;border-radius:4px;padding:.5em .8em;background-color:#f8f8f8;color:#111"
+        return (
+            f'<div style="{frame}"><small style="color:#666">{html.escape(self.title)}</small>'
+            f'<pre style="margin:.3em 0 0;background-color:#f8f8f8;color:#111">{code}</pre></div>'
+        )
+
+
+def show(file: str | Path, *names: str) -> Excerpt:
+    """The functions, structs or macros of these names in a kernel file; with no name, the whole file."""
+    path = _course.kernel_file(file)
+    text = read_text(path)
+    parts = [_definition(path.name, text, name) for name in names] or [text.rstrip()]
+    return Excerpt(f"{path.parent.name}/{path.name}", "\n\n".join(parts))
+
+
+def _definition(file: str, text: str, name: str) -> str:
+    definitions = _definitions(text)
+    if name not in definitions:
+        raise ValueError(f"{file} defines no {name!r}; it defines {', '.join(definitions)}")
+    return "\n".join(definitions[name])
+
+
+def _definitions(text: str) -> dict[str, list[str]]:
+    """The file's top-level pieces by name, each with the comment right above it."""
+    code = code_only(text)
+    found: dict[str, list[str]] = {}
+    position = 0
+    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#][^{;]*[{;]", re.MULTILINE).search(code, position):
+        head, position = piece[0], piece.end()
+        if head.endswith("{") and not head.startswith("#"):
+            position = (partner(code, position - 1) or len(code)) + 1
+            position += code[position : position + 1] == ";"
+        without_template = re.sub(r"^template\s*<.*>|__launch_bounds__\(.*?\)", "", head)
+        name = re.search(r"(?:struct|#define|using)\s+(\w+)|^[^#]*?(\w+)\s*[(=]", without_template)
+        comment = re.search(r"(?:^//.*\n)*\Z", text[: piece.start()], re.MULTILINE)
+        if name:
+            found.setdefault(name[1] or name[2], []).append((comment[0] if comment else "") + text[piece.start() : position])
+    return found
+
+
+def ptx(file: str | Path, kernel: str, containing: str = "") -> Excerpt:
+    """The lines of a kernel's PTX, the GPU's portable assembly, that contain the given text."""
+    path = _course.kernel_file(file)
+    title = f"PTX of {kernel}" + (f": lines with {containing}" if containing else "")
+    if toolchain.find_nvcc() is None:
+        return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
+    assembly = nvcc.ptx(Source.from_file(path, [_course.current() / "kernels"]))
+    entry = re.search(rf"\.entry (?:_Z\d+)?{re.escape(kernel)}(?![a-z_]).*?^}}", assembly, re.DOTALL | re.MULTILINE)
+    if entry is None:
+        raise ValueError(f"{path.name} has no kernel named {kernel!r}")
+    lines = [" ".join(line.split()) for line in entry[0].splitlines() if containing in line]
+    return Excerpt(title, "\n".join(lines), "text")

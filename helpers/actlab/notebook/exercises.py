@@ -1,0 +1,66 @@
+"""Checks an exercise's answer: on the emulator first, since one bad access spoils a whole CUDA context."""
+
+import dataclasses
+import html
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import tasks
+from .._errors import BuildError
+from ..build import nvcc, toolchain
+from ..build.library import Operator
+from ..checking.check import PROBES, check_on
+from ..checking.report import Report
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    solved: bool
+    text: str
+
+    def __repr__(self) -> str:
+        return f"{'Solved' if self.solved else 'Not solved yet'}. {self.text}"
+
+    def _repr_html_(self) -> str:
+        colour, word = ("#009e73", "Solved") if self.solved else ("#e69f00", "Not solved yet")
+        first, _, rest = self.text.partition("\n")
+        details = f'<pre style="margin:.3em 0 0;white-space:pre-wrap">{html.escape(rest)}</pre>' if rest else ""
+        style = f"border-left:4px solid {colour};padding:.3em .8em"
+        return f'<div style="{style}"><b>{word}.</b> {html.escape(first)}{details}</div>'
+
+
+def exercise(
+    answer: Callable[..., Any],
+    reference: str | Callable[..., Any],
+    *,
+    row_arguments: Sequence[str] = (),
+    also: Sequence[str] = (),
+) -> Verdict:
+    """Tries `answer` on ordinary values and on many sizes, and names the first input that goes wrong.
+
+    `row_arguments` names tensors after x with one value a column; `also` adds checks, such as "near-zero".
+    """
+    if unknown := [name for name in also if name not in PROBES]:
+        raise ValueError(f"unknown check {unknown[0]!r}: expected one of {', '.join(PROBES)}")
+    task = tasks.resolve(reference)
+    task = dataclasses.replace(task, row_arguments=tuple(row_arguments) or task.row_arguments)
+    for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
+        report = check_on(device, answer, task, ["values", "sizes", *also])
+        if report.findings or (report.unjudged and device == toolchain.device()):
+            return Verdict(False, _first_problem(report))
+    if device.type == "cpu" and isinstance(answer, Operator) and toolchain.find_nvcc():
+        try:
+            nvcc.ptx(answer.source)  # a host compiler accepts some things that nvcc does not
+        except BuildError as error:
+            return Verdict(False, f"It is right on the emulator, but nvcc rejects it:\n{error}")
+    return Verdict(True, "It matches the reference on every input tried.")
+
+
+def _first_problem(report: Report) -> str:
+    if not report.findings:
+        return f"It could not be judged: {report.unjudged}"
+    finding = report.findings[0]
+    return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}"]))

@@ -1,0 +1,27 @@
+"""`actlab.trace`: a trace that draws itself in a notebook."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..checking.trace import Trace, record
+from ..plots.access_map import plot_accesses
+from ..plots.style import Figure
+
+
+class DrawnTrace(Trace):
+    def plot(self) -> Figure:
+        return plot_accesses(self)
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        try:
+            display(self.plot())
+        except ValueError as too_large:
+            print(f"Not drawn: {too_large}.")
+        print(self)
+
+
+def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> DrawnTrace:
+    """Calls `function` on the emulator, wherever its tensors are, and records every global read and write."""
+    return DrawnTrace(**vars(record(function, *args, **kwargs)))

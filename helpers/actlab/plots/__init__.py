@@ -1,0 +1,1 @@
+"""Plain data in, matplotlib figures out. Nothing here measures anything."""

@@ -1,0 +1,89 @@
+"""A trace as a picture: elements across, threads down, one panel a tensor."""
+
+import itertools
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from ..checking.trace import Trace
+from .style import PALETTE, RED, Figure, add_legend, new_figure
+
+MOST_THREADS, MOST_ELEMENTS, MOST_TENSORS = 1024, 4096, 6
+_IDLE: dict[str, Any] = {"facecolor": "#e4e4e4", "linewidth": 0}
+_UNWRITTEN: dict[str, Any] = {"facecolor": "#fbe3d6", "edgecolor": RED, "hatch": "///", "linewidth": 0}
+_OVERRUN: dict[str, Any] = {"color": RED, "marker": "x", "linestyle": "none", "markersize": 6, "markeredgewidth": 1.6}
+
+
+def plot_accesses(trace: Trace) -> Figure:
+    first_rows = [0, *itertools.accumulate(grid.blocks * grid.threads_per_block for grid in trace.launches)]
+    elements = max(trace.tensors.values(), default=0)
+    if first_rows[-1] > MOST_THREADS or elements > MOST_ELEMENTS or not 0 < len(trace.tensors) <= MOST_TENSORS:
+        raise ValueError(
+            f"a picture holds at most {MOST_THREADS:,} threads and 1 to {MOST_TENSORS} tensors of up to "
+            f"{MOST_ELEMENTS:,} elements; this trace has {first_rows[-1]:,} threads and {len(trace.tensors)} "
+            f"tensors of up to {elements:,}. Trace a smaller input, or print(trace) for the counts"
+        )
+    kernels = ", ".join(f"{grid.kernel}<<<{grid.blocks}, {grid.threads_per_block}>>>" for grid in trace.launches)
+    figure, panels = new_figure(f"Who touched what in {kernels}", len(trace.tensors), height=3.8, sharey=True)
+    figure.set_figwidth(2.6 + 3.2 * max(2, len(trace.tensors)))
+
+    def row(launch: int, block: int, thread: int) -> int:
+        return first_rows[launch] + block * trace.launches[launch].threads_per_block + thread
+
+    idle, unwritten = [row(*thread) for thread in trace.idle_threads], trace.unwritten
+    last_busy = max((row(one.launch, one.block, one.thread) for one in trace.accesses), default=0)
+    shown = min(first_rows[-1], max(16, 2 * last_busy + 2))  # a long idle end would squash the rest
+    for axes, (name, length) in zip(panels, trace.tensors.items(), strict=True):
+        own = [one for one in trace.accesses if one.tensor == name]
+        for start, stop in _runs(idle):
+            axes.axhspan(start - 0.5, stop - 0.5, **_IDLE)
+        for start, stop in _runs(unwritten.get(name, [])):
+            axes.axvspan(start - 0.5, stop - 0.5, **_UNWRITTEN)
+        inside, outside = [one for one in own if one.in_bounds], [one for one in own if not one.in_bounds]
+        boxes = [
+            Rectangle((one.element - 0.42, row(one.launch, one.block, one.thread) - 0.42), one.count - 0.16, 0.84)
+            for one in inside
+        ]
+        colours = [PALETTE[one.block % len(PALETTE)] for one in inside]
+        outline = 0 if max(length, shown) <= 128 else 1.2  # keeps tiny boxes visible
+        axes.add_collection(PatchCollection(boxes, facecolors=colours, edgecolors=colours, linewidths=outline, zorder=3))
+        marks = [(one.element + k, row(one.launch, one.block, one.thread)) for one in outside for k in range(one.count)]
+        axes.plot([x for x, _ in marks], [y for _, y in marks], **_OVERRUN)
+        verbs = " and ".join(sorted({"writes" if one.is_write else "reads" for one in own})) or "no access"
+        _frame(axes, f"{name}: {verbs}", length, [x for x, _ in marks])
+    panels[0].set_ylim(shown - 0.5, -0.5)
+    cut = f" (first {shown} of {first_rows[-1]})" if shown < first_rows[-1] else ""
+    panels[0].set_ylabel(f"thread in the grid{cut}")
+
+    blocks = max(grid.blocks for grid in trace.launches)
+    legend: dict[str, Artist] = {
+        f"block {block}" + (f", {block + len(PALETTE)}, ..." if block + len(PALETTE) < blocks else ""): Patch(color=colour)
+        for block, colour in enumerate(PALETTE[:blocks])
+    }
+    legend |= {"idle thread": Patch(**_IDLE)} if idle else {}
+    legend |= {"never written": Patch(**_UNWRITTEN)} if any(unwritten.values()) else {}
+    legend |= {"overrun": Line2D([], [], **_OVERRUN)} if trace.overruns else {}
+    add_legend(figure, list(legend.values()), list(legend))
+    return figure
+
+
+def _frame(axes: Axes, title: str, length: int, strays: list[int]) -> None:
+    if strays:
+        axes.axvline(length - 0.5 if max(strays) >= length else -0.5, color="black", linewidth=1)
+    axes.set_xlim(min([0, *strays]) - 0.6, max([length - 1, *strays]) + 0.6)
+    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.set_xlabel("element")
+    axes.grid(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 8, 10]))
+
+
+def _runs(numbers: list[int]) -> list[tuple[int, int]]:
+    """[3, 4, 5, 9] as [(3, 6), (9, 10)]."""
+    groups = (list(run) for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return [(run[0][1], run[-1][1] + 1) for run in groups]

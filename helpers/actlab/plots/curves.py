@@ -1,0 +1,81 @@
+"""Speedup and bandwidth over size, one panel for each set of results."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from ..timing.results import COPY, EAGER, Measurement, Results
+from .style import Figure, add_caption, add_legend, line_styles, new_figure
+
+_SUBJECTS = {"forward": "", "training": ", forward and backward", "model": ", whole model"}
+_LABELS = {EAGER: "eager PyTorch", COPY: "copy (the ceiling)"}
+_MOST_NOTES = 3
+
+
+def plot_speedup(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
+    """Eager PyTorch's time over each contender's. Several results stand side by side."""
+    return _plot(results, workload, dtype, "speedup over eager PyTorch", "speedup (×)", lambda _, eager: eager.median_ms)
+
+
+def plot_bandwidth(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
+    """The bytes that the workload must move, over each contender's time."""
+    return _plot(results, workload, dtype, "useful bandwidth", "GB/s", lambda one, _: one.bytes_moved / 1e6)
+
+
+def _plot(
+    results: Results | Sequence[Results],
+    workload: str | None,
+    dtype: Any,
+    what: str,
+    unit: str,
+    numerator: Callable[[Measurement, Measurement], float],
+) -> Figure:
+    runs = list(results) if isinstance(results, Sequence) else [results]
+    if not runs or not all(isinstance(run, Results) for run in runs):
+        raise TypeError(f"expected Results, or a list of them, got {results!r:.60}")
+    first = runs[0].select(workload, dtype)[0]
+    selections = [run.select(first.workload, first.dtype) for run in runs]
+    subject = " and ".join(dict.fromkeys(run.task for run in runs)) + _SUBJECTS.get(first.workload, "")
+    figure, panels = new_figure(f"{subject}: {what}, {first.dtype}", len(runs), sharey=True, sharex=True)
+    styles = line_styles(one.contender for selection in selections for one in selection)
+    by_batch = first.workload == "model"
+    handles: dict[str, Artist] = {}
+    for axes, run, selection in zip(panels, runs, selections, strict=True):
+        eager = {one.shape: one for one in selection if one.contender == EAGER}
+        for name, style in styles.items():
+            points = [one for one in selection if one.contender == name and one.shape in eager]
+            points.sort(key=lambda one: one.elements)
+            if not points:
+                continue
+            sizes = [one.shape[0] if by_batch else one.elements for one in points]
+            low, middle, high = (
+                [numerator(one, eager[one.shape]) / getattr(one, quantile) for one in points]
+                for quantile in ("p90_ms", "median_ms", "p10_ms")
+            )
+            (handles[name],) = axes.plot(sizes, middle, **({"marker": "_"} if len(points) == 1 else {}) | style)
+            axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_locator(LogLocator(base=2 if by_batch else 16 if len(runs) == 1 else 32, numticks=20))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _short(size)))
+        axes.set_xlabel("batch size (rows)" if by_batch else "tensor size (elements)")
+        if len(runs) > 1:
+            axes.set_title(run.provenance.card, fontsize=10, parse_math=False)
+    panels[0].set_ylim(0, 1.08 * max(axes.dataLim.ymax for axes in panels))
+    panels[0].set_ylabel(unit)
+    labels = _LABELS | ({COPY: "copy of five passes"} if first.workload == "training" else {})
+    add_legend(figure, list(handles.values()), [labels.get(name, name) for name in handles])
+    notes = list(dict.fromkeys(note for run in runs for note in run.notes))
+    more = [f"And {len(notes) - _MOST_NOTES} more in results.notes."] if len(notes) > _MOST_NOTES else []
+    method = f"Device time in {first.dtype}: medians, with bands from the 10th to the 90th percentile."
+    add_caption(figure, [*dict.fromkeys(f"{run.caption}." for run in runs), method, *notes[:_MOST_NOTES], *more])
+    return figure
+
+
+def _short(size: float) -> str:
+    for power, suffix in ((30, "G"), (20, "M"), (10, "K")):
+        if size >= 1 << power:
+            return f"{size / (1 << power):g}{suffix}"
+    return f"{size:g}"

@@ -1,0 +1,62 @@
+"""Figures and their data as files."""
+
+import csv
+import dataclasses
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from .._files import write_atomically
+from ..timing.results import Measurement, Results
+from .curves import plot_bandwidth, plot_speedup
+
+FORMATS = ("png", "svg", "pdf")
+
+
+def save_figure(figure: Figure, stem: Path, formats: Sequence[str] = FORMATS) -> Iterator[Path]:
+    for suffix in formats:
+        image, path = io.BytesIO(), stem.with_name(f"{stem.name}.{suffix}")
+        figure.savefig(image, format=suffix, dpi=150)
+        write_atomically(path, image.getvalue())
+        yield path
+
+
+def export(runs: Sequence[Results], folder: Path, formats: Sequence[str]) -> Iterator[Path]:
+    """Every curve, and one CSV a task. Runs of the same task share their figures."""
+    by_stem: dict[str, list[Results]] = defaultdict(list)
+    for run in runs:
+        by_stem[_file_name(run.task)].append(run)
+    for stem, together in by_stem.items():
+        for workload, dtype in dict.fromkeys(group for run in together for group in run.groups()):
+            having = [run for run in together if (workload, dtype) in run.groups()]
+            plots = {"speedup": plot_speedup} | ({} if workload == "model" else {"bandwidth": plot_bandwidth})
+            for kind, plot in plots.items():
+                name = "_".join([stem, _file_name(workload), _file_name(dtype), kind])
+                yield from save_figure(plot(having, workload=workload, dtype=dtype), folder / name, formats)
+        write_atomically(folder / f"{stem}.csv", _csv(together).encode())
+        yield folder / f"{stem}.csv"
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)[:80]
+
+
+def _csv(runs: Sequence[Results]) -> str:
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(["task", "card", "date", "elements", *(field.name for field in dataclasses.fields(Measurement))])
+    for run in runs:
+        for one in run.measurements:
+            fields = dataclasses.asdict(one) | {"shape": "x".join(map(str, one.shape))}
+            row = [run.task, run.provenance.card, run.provenance.date, one.elements, *fields.values()]
+            writer.writerow(map(_as_text, row))
+    return table.getvalue()
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

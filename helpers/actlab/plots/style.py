@@ -1,0 +1,69 @@
+"""One look for every figure of the course."""
+
+import io
+import itertools
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib.figure
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart; markers differ as well.
+BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#777777"
+PALETTE = [BLUE, ORANGE, GREEN, PURPLE, SKY, "#8c6d31"]
+
+_KNOWN: dict[str, dict[str, Any]] = {
+    "eager": {"color": GREY},
+    "copy": {"color": "black", "linestyle": "--", "linewidth": 1.2, "zorder": 4},
+    "torch.compile": {"color": ORANGE, "marker": "s"},
+    "F.silu": {"color": PURPLE, "marker": "v"},
+    "naive": {"color": RED, "marker": "^"},
+    "float4": {"color": GREEN, "marker": "D"},
+    "tuned": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
+}
+_SPARE = [(GREEN, "P"), (SKY, "X"), (PURPLE, "*"), ("#8c6d31", "h"), ("#332288", "<"), ("#882255", ">")]
+
+
+class Figure(matplotlib.figure.Figure):
+    """Shows itself in a notebook without pyplot, and so is never shown twice or left open."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", metadata={"Software": None})
+        return image.getvalue()
+
+    def __repr__(self) -> str:
+        return f"<Figure: {self.get_suptitle()}>"
+
+
+def new_figure(title: str, columns: int = 1, rows: int = 1, height: float = 4.2, **shared: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(5.4 + 3.2 * columns, height), dpi=100, layout="constrained", facecolor="white")
+    figure.suptitle(title, fontsize=13, fontweight="bold", x=0.01, horizontalalignment="left", parse_math=False)
+    panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e6e6e6")
+        axes.set_axisbelow(True)
+        axes.set_prop_cycle(color=PALETTE)
+    return figure, panels
+
+
+def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    names = list(dict.fromkeys(names))
+    taken = {_KNOWN[name]["color"] for name in names if name in _KNOWN}
+    spare = itertools.cycle({"color": color, "marker": marker} for color, marker in _SPARE if color not in taken)
+    return {name: {"markersize": 4.5, **(_KNOWN.get(name) or next(spare))} for name in names}
+
+
+def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    legend = figure.legend(handles, ["label"] * len(labels), loc="outside right center", frameon=False)
+    # Set afterwards: matplotlib would drop a label that starts with _, and typeset one with $.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=textwrap.fill(label, 26), parse_math=False)
+
+
+def add_caption(figure: Figure, lines: Iterable[str]) -> None:
+    text = "\n".join(textwrap.fill(line, int(figure.get_figwidth() * 15)) for line in lines)
+    figure.supxlabel(text, x=0.01, horizontalalignment="left", fontsize=8.5, color="#555555", parse_math=False)

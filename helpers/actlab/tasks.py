@@ -1,0 +1,70 @@
+"""The five problems, once: reference, shapes, arguments and our operator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import functional
+
+FULL_SHAPE = (4096, 393216)
+TRAINING_SHAPE = (32768, 8192)
+MODEL_BATCH, MODEL_WIDTH = 1024, 8192
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    reference: Callable[..., Tensor]
+    operator: Callable[..., Tensor] | None = None
+    row_arguments: tuple[str, ...] = ()  # tensors after x, each with one value for every column of x
+    baselines: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)  # beyond eager, compile, copy
+    model: type[torch.nn.Module] | None = None  # the reference behind a linear layer, if the task has one
+
+
+def _swish(x: Tensor) -> Tensor:
+    return x * torch.sigmoid(x)
+
+
+def _chain(x: Tensor, add_value: Tensor) -> Tensor:
+    return F.hardtanh(F.gelu(torch.tanh(_swish(x + add_value))), -1.0, 1.0)
+
+
+class ChainModel(torch.nn.Module):
+    def __init__(self, in_features: int, out_features: int, add_value_shape: Sequence[int]) -> None:
+        super().__init__()
+        self.matmul = torch.nn.Linear(in_features, out_features)
+        self.add_value = torch.nn.Parameter(torch.randn(add_value_shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _chain(self.matmul(x), self.add_value)
+
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("relu", torch.relu, functional.relu),
+        Task("leaky_relu", F.leaky_relu, functional.leaky_relu),
+        Task("selu", torch.selu, functional.selu),
+        Task("swish", _swish, functional.swish, baselines={"F.silu": F.silu}),
+        Task("fused_chain", _chain, functional.fused_chain, ("add_value",), model=ChainModel),
+    )
+}
+
+
+def resolve(task: str | Task | Callable[..., Tensor]) -> Task:
+    """The task of that name, or one made from a reference callable."""
+    if isinstance(task, Task):
+        return task
+    if callable(task):
+        name = getattr(task, "__name__", type(task).__name__)
+        return Task("the reference" if name in ("<lambda>", "partial") else name, task)
+    if not isinstance(task, str) or task not in TASKS:
+        raise ValueError(f"unknown task {task!r}: expected one of {', '.join(TASKS)}")
+    return TASKS[task]
+
+
+def is_course_task(task: Task) -> bool:
+    return TASKS.get(task.name) is task

@@ -1,0 +1,1 @@
+"""How fast is it: any callable in, plain data out."""

@@ -1,0 +1,52 @@
+"""What a learner waits for besides the GPU: a rebuild, a load from the cache, the emulator."""
+
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from .. import _course, tasks
+from ..build import toolchain
+from ..build.library import Library, packaged, packaged_source
+from ..build.source import Source
+from ..build.targets import Project
+
+_CPU = torch.device("cpu")
+_TIME_A_LOAD = """
+import sys, time
+sys.path.insert(0, sys.argv[1])
+import actlab, torch
+torch.zeros(1, device=actlab.device())
+start = time.perf_counter()
+actlab.load(sys.argv[2])
+print(time.perf_counter() - start)
+"""
+
+
+def measure_costs(task: tasks.Task) -> dict[str, float]:
+    costs = {}
+    for device in dict.fromkeys([toolchain.device(), _CPU]):
+        packaged(task.name, device)  # what every file shares is built once, and is no part of a rebuild
+        edited = Source.from_text("edited.cu", f"{packaged_source(task.name).text}\n// {uuid.uuid4()}")
+        compiler = "nvcc" if device.type == "cuda" else "host compiler"
+        costs[f"rebuild, {compiler} (s)"] = _seconds(Library, Project((edited,)), device)
+    file = _course.PACKAGED / "kernels" / f"{task.name}.cu"
+    command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
+    costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
+    inputs = [torch.randn(256, 4096), *(torch.randn(4096) for _ in task.row_arguments)]
+    for name in (f"{task.name}_naive", task.name):
+        operator = getattr(packaged(task.name, _CPU), name)
+        seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))
+        costs[f"emulator, {name} (ns an element)"] = seconds / inputs[0].numel() * 1e9
+    return {name: float(f"{value:.3g}") for name, value in costs.items()}
+
+
+def _seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start

@@ -1,0 +1,68 @@
+"""The runs on real GPUs that ship with the package, one folder a card."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import tasks
+from ..build.library import Operator, packaged_source
+from .results import Results
+
+FOLDER = Path(__file__).with_name("recorded")
+
+
+def recorded(task: str, card: str | None = None) -> Results:
+    """The shipped timings of a task. `card` is part of a card's name, such as "H200"."""
+    runs = all_recorded(tasks.resolve(task).name)
+    matching = [run for run in runs if (card or "").lower() in run.provenance.card.lower()]
+    if not matching:
+        cards = ", ".join(run.provenance.card for run in runs) or "none"
+        raise ValueError(f"no run of {task} is recorded on {card or 'any card'}; recorded cards: {cards}")
+    return matching[0]
+
+
+def all_recorded(task: str) -> list[Results]:
+    """Those of the present kernels first, and the latest of them first."""
+    runs = [dataclasses.replace(Results.load(path), is_recording=True) for path in FOLDER.glob(f"*/{task}.json")]
+    return sorted(runs, key=lambda run: (not run.is_stale, run.provenance.date, run.provenance.card), reverse=True)
+
+
+def path_for(results: Results) -> Path:
+    card = re.sub(r"\W+", "-", results.provenance.card.lower().removeprefix("nvidia")).strip("-")
+    return FOLDER / card / f"{results.task}.json"
+
+
+def origin(contender: Callable[..., Any]) -> str | None:
+    """A name for one of the course's own, unedited, operators or modules. Nothing else has one."""
+    if isinstance(contender, functools.partial):
+        inner = origin(contender.func)
+        settings = [*map(repr, contender.args), *(f"{key}={value!r}" for key, value in contender.keywords.items())]
+        return inner and f"{inner}({', '.join(settings)})"
+    if isinstance(contender, Operator):
+        source = contender.source
+        name = source.name.removesuffix(".cu")
+        is_unedited = name in tasks.TASKS and source.fingerprint == packaged_source(name).fingerprint
+        return contender.__name__ if is_unedited else None
+    is_ours = (getattr(contender, "__module__", None) or "").startswith("actlab.")
+    return getattr(contender, "__name__", None) if is_ours else None
+
+
+def replay(task: tasks.Task, contenders: Mapping[str, Callable[..., Any]], workload: str, dtypes: list[str]) -> Results:
+    """What a GPU would have been asked to measure, as far as it is on record."""
+    if not tasks.is_course_task(task):
+        raise RuntimeError(
+            f"timing against {task.name} needs a GPU, and none is usable here (`actlab doctor` says why); "
+            f"recorded runs exist for {', '.join(tasks.TASKS)}"
+        )
+    run = recorded(task.name)
+    rows = [one for one in run.measurements if one.workload == workload and one.dtype in dtypes]
+    chosen = [one for one in rows if one.origin == "baseline"]
+    notes = []
+    for name, contender in contenders.items():
+        own = [one for one in rows if one.origin == origin(contender) is not None]
+        chosen += [dataclasses.replace(one, contender=name) for one in own]
+        notes += [] if own else [f"{name} was not timed: that needs a GPU."]
+    return dataclasses.replace(run, measurements=chosen, costs={}, notes=notes)

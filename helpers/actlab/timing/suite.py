@@ -1,0 +1,32 @@
+"""Everything that `actlab bench` measures for a task, which is everything that its lessons plot."""
+
+import functools
+
+import torch
+
+from .. import nn, tasks
+from ..build.library import packaged
+from .benchmark import measure, provenance
+from .results import Results
+from .workloads import WORKLOADS, Contender, Forward
+
+BLOCK_SIZES = (32, 64, 128, 512, 1024)
+_SHAPES_IN_16_BITS = [Forward.shapes[index] for index in (0, 3, 5, 7, 8)]
+
+
+def run_suite(task: tasks.Task) -> Results:
+    operators = packaged(task.name, torch.device("cuda"))
+    tuned: dict[str, Contender] = {"tuned": getattr(operators, task.name)}
+    written_out: dict[str, Contender] = {"naive": getattr(operators, f"{task.name}_naive")}
+    if task.name == "swish":
+        written_out["float4"] = operators.swish_float4
+    if task.name == "leaky_relu":
+        written_out |= {f"naive, {n} a block": functools.partial(written_out["naive"], block_size=n) for n in BLOCK_SIZES}
+
+    results = Results(task.name, provenance(task), [])
+    measure(results, task, written_out | tuned, "forward", torch.float32, Forward.shapes)
+    for dtype in (torch.float16, torch.bfloat16):
+        measure(results, task, tuned, "forward", dtype, _SHAPES_IN_16_BITS)
+    if task.model:
+        measure(results, task, {"tuned": nn.FusedChain}, "model", torch.float32, WORKLOADS["model"].shapes)
+    return results

@@ -1,0 +1,120 @@
+"""What is timed at one size: the inputs, the call, and how its result is judged."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import tasks
+from .timer import Call
+
+Shape = tuple[int, ...]
+Contender = Callable[..., Any]
+
+
+def shape_of(elements: int) -> Shape:
+    return (elements // 8192, 8192) if elements % 8192 == 0 else (1, elements)
+
+
+class Forward:
+    """One call without gradients: x is read once and y is written once."""
+
+    passes = 2
+    tensors_at_peak = 6  # x, y, a copy's target and the intermediates of eager
+    shapes = [*(shape_of(1 << power) for power in (10, 14, 18, 20, 22, 24, 26, 28)), tasks.FULL_SHAPE]
+
+    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
+        self.task, self.dtype = task, dtype
+        self.bytes_moved = self.passes * math.prod(shape) * dtype.itemsize
+        self._generator = torch.Generator("cuda").manual_seed(0)
+        self.inputs = [self.random(shape), *(self.random(shape[-1:]) for _ in task.row_arguments)]
+
+    def random(self, shape: Shape) -> Tensor:
+        return torch.randn(shape, dtype=self.dtype, device="cuda", generator=self._generator)
+
+    def bind(self, contender: Contender) -> Call:
+        return functools.partial(contender, *self.inputs)
+
+    def eager(self) -> Call:
+        return self.bind(self.task.reference)
+
+    def compiled(self) -> Call:
+        return self.bind(torch.compile(self.task.reference, fullgraph=True, dynamic=False))
+
+    def copy(self) -> Call | None:
+        return self.inputs[0].clone
+
+    def renew(self) -> None:
+        """New values at the same addresses, which a remembered result would not match."""
+        self.inputs[0].detach().normal_(generator=self._generator)
+
+    def error(self, output: Any) -> float:
+        """The norm-wise error, or infinity if any element is off by more than rounding explains."""
+        x, rows = self.inputs[0], [row.float() for row in self.inputs[1:]]
+        if not tasks.is_course_task(self.task):
+            return self._error([(output, self.task.reference(*self.inputs))])
+        if not isinstance(output, Tensor) or output.shape != x.shape:
+            return math.inf
+        step = max(1, (1 << 25) // math.prod(x.shape[1:]))  # in slices, to leave the memory to the timing
+        slices = zip(output.split(step), x.split(step), strict=True)
+        return self._error((got, self.task.reference(part.float(), *rows)) for got, part in slices)
+
+    def _error(self, pairs: Iterable[tuple[Any, Tensor]]) -> float:
+        tolerance = max(2e-3, 8 * torch.finfo(self.dtype).eps)
+        off = size = 0.0
+        for got, wanted in pairs:
+            if not isinstance(got, Tensor) or got.shape != wanted.shape:
+                return math.inf
+            difference, norm = got.to(wanted.dtype) - wanted, float(wanted.float().norm())
+            typical = norm / math.sqrt(wanted.numel())
+            if not bool((difference.abs() <= tolerance * (wanted.abs() + typical)).all()):
+                return math.inf
+            off, size = math.hypot(off, float(difference.float().norm())), math.hypot(size, norm)
+        return off / size if size else 0.0
+
+
+class Model(Forward):
+    """The task's whole model, without gradients. A contender is a class with the model's constructor."""
+
+    shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 128, 256, 512, tasks.MODEL_BATCH)]
+
+    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
+        super().__init__(task, shape, dtype)
+        del self.inputs[1:]
+        self.bytes_moved += shape[-1] ** 2 * dtype.itemsize
+        assert task.model
+        self._reference = self._build(task.model)
+
+    def _build(self, model_class: Contender) -> torch.nn.Module:
+        width = self.inputs[0].shape[-1]
+        with torch.random.fork_rng([torch.cuda.current_device()]), torch.device("cuda"):
+            torch.cuda.manual_seed(0)
+            return model_class(width, width, (width,)).to(self.dtype)
+
+    def bind(self, contender: Contender) -> Call:
+        model = self._build(contender)
+        model.load_state_dict(self._reference.state_dict())
+        return super().bind(model)
+
+    def eager(self) -> Call:
+        return super().bind(self._reference)
+
+    def compiled(self) -> Call:
+        return super().bind(torch.compile(self._reference, fullgraph=True, dynamic=False))
+
+    def copy(self) -> None:
+        return None  # arithmetic is the limit here, not memory
+
+    def error(self, output: Any) -> float:
+        weights = {name: value.double() for name, value in self._reference.state_dict().items()}
+        wanted = torch.func.functional_call(self._reference, weights, (self.inputs[0].double(),))
+        if not isinstance(output, Tensor) or output.shape != wanted.shape:
+            return math.inf
+        error = float((output - wanted).norm() / wanted.norm())
+        return error if error < 2e-2 else math.inf  # a model may trade digits for speed; `error` shows how many
+
+
+WORKLOADS: dict[str, type[Forward]] = {"forward": Forward, "model": Model}
