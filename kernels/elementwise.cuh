@@ -64,3 +64,26 @@ Tensor elementwise(Formula formula, const Tensor& input) {
   });
   return y;
 }
+
+// Kernels pair elements by their place in memory, so a gradient must be laid out like x.
+inline void require_same_layout(const Tensor& grad_y, const Tensor& x, ScalarType dtype) {
+  bool same = grad_y.scalar_type() == dtype && grad_y.sizes().equals(x.sizes());
+  for (int64_t d = 0; same && x.numel() > 0 && d < x.dim(); ++d) {
+    same = x.size(d) == 1 || grad_y.stride(d) == x.stride(d);
+  }
+  REQUIRE(same, "expected grad_y with the dtype and strides of y and shape " + shape_name(x) + ", got " +
+                    dtype_name(grad_y) + " of shape " + shape_name(grad_y));
+}
+
+// grad_x = gradient(grad_y, x).
+template <class Gradient>
+Tensor elementwise_backward(Gradient gradient, const Tensor& grad_y, const Tensor& input) {
+  const Tensor x = dense(input);
+  require_same_layout(grad_y, x, x.scalar_type());
+  Tensor grad_x = output_like(x);
+  dispatch(x, [&](auto type) {
+    using T = decltype(type);
+    launch_elementwise<T>(gradient, grad_x, Dense<T>(grad_y), Dense<T>(x));
+  });
+  return grad_x;
+}

@@ -39,3 +39,14 @@ __device__ inline float rough_unit_gelu(float x) {
   return x * (0.5f + x * (0.3989255f + s * (-0.06598495f + s * 0.00843902f)));
 }
 __device__ inline double unit_gelu(double x) { return 0.5 * x * (1.0 + erf(x * 0.70710678118654752)); }
+
+// The derivative of unit_gelu, fitted in the same way.
+__device__ inline float unit_gelu_slope(float x) {
+  const float s = x * x;
+  const float p = 0.797884464f + s * (-0.265954345f + s * (0.0597760864f +
+                  s * (-0.00930139516f + s * 0.000910828006f)));
+  return 0.5f + x * p;
+}
+__device__ inline double unit_gelu_slope(double x) {
+  return 0.5 * (1.0 + erf(x * 0.70710678118654752)) + x * exp(-0.5 * x * x) * 0.39894228040143268;
+}

@@ -1,16 +1,9 @@
 // The chain: y = hardtanh(gelu(tanh(swish(x + add_value)))), add_value running along the last dimension.
 #include "broadcast.cuh"
+#include "broadcast_backward.cuh"
+#include "chain.cuh"
 #include "elementwise.cuh"
 #include "fast_math.cuh"
-
-// Five steps, and the value never leaves a register.
-__device__ float chain_of(float x, float add_value) {
-  float v = x + add_value;
-  v = v / (1.0f + expf(-v));                         // swish
-  v = tanhf(v);                                      // tanh
-  v = 0.5f * v * (1.0f + erff(v * 0.70710678f));     // GELU
-  return v < -1.0f ? -1.0f : (v > 1.0f ? 1.0f : v);  // hardtanh
-}
 
 // The last index steps on every `run` elements: 1, unless x is transposed or the like.
 __global__ void fused_chain_naive_kernel(const float* x, const float* add_value, float* y, int64_t n,
@@ -75,5 +68,26 @@ Tensor fused_chain(Tensor input, Tensor add_value) {
   return y;
 }
 
+// The chain rule, on values computed again from the input.
+template <class T>
+struct ChainGradient {
+  __device__ Wide<T> operator()(Wide<T> grad_y, Wide<T> x, Wide<T> add_value) const {
+    const Wide<T> sum = x + add_value, s = fast_sigmoid(sum), swish = sum * s, t = Chain<T>::squash(swish);
+    return grad_y * unit_gelu_slope(t) * (1 - t * t) * (s + swish * (1 - s));
+  }
+};
+
+std::tuple<Tensor, Tensor> fused_chain_backward(Tensor grad_y, Tensor input, Tensor add_value) {
+  const Tensor x = dense(input), row = dense(add_value);
+  require_same_layout(grad_y, x, row.scalar_type());
+  const Tensor grad_x = output_like(x), grad_row = output_like(row);
+  dispatch_chain(x, row, [&](auto x_type, auto y_type) {
+    using Y = decltype(y_type);
+    launch_broadcast_backward<decltype(x_type), Y>(ChainGradient<Y>{}, grad_y, x, row, grad_x, grad_row);
+  });
+  return {grad_x, grad_row};
+}
+
 ACTLAB_OPERATOR(fused_chain_naive, "(Tensor x, Tensor add_value) -> Tensor")
 ACTLAB_OPERATOR(fused_chain, "(Tensor x, Tensor add_value) -> Tensor")
+ACTLAB_OPERATOR(fused_chain_backward, "(Tensor grad_y, Tensor x, Tensor add_value) -> (Tensor, Tensor)")

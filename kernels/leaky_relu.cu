@@ -2,6 +2,7 @@
 #include <cfloat>
 
 #include "elementwise.cuh"
+#include "sign_mask.cuh"
 
 __global__ void leaky_relu_naive_kernel(const float* x, float* y, int64_t n, float slope) {
   const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -49,5 +50,22 @@ Tensor leaky_relu(Tensor x, double negative_slope) {
   return elementwise(LeakyRelu{Slope(negative_slope)}, x);
 }
 
+struct LeakyReluGradient {
+  Slope slope;
+
+  template <class Real>
+  __device__ Real operator()(Real grad_y, bool positive) const { return positive ? grad_y : slope * grad_y; }
+};
+
+std::tuple<Tensor, Tensor> leaky_relu_with_signs(Tensor x, double negative_slope) {
+  return elementwise_saving_signs(LeakyRelu{Slope(negative_slope)}, x);
+}
+
+Tensor leaky_relu_backward(Tensor grad_y, Tensor signs, double negative_slope) {
+  return elementwise_using_signs(LeakyReluGradient{Slope(negative_slope)}, grad_y, signs);
+}
+
 ACTLAB_OPERATOR(leaky_relu_naive, "(Tensor x, float negative_slope=0.01, int block_size=256) -> Tensor")
 ACTLAB_OPERATOR(leaky_relu, "(Tensor x, float negative_slope=0.01) -> Tensor")
+ACTLAB_OPERATOR(leaky_relu_with_signs, "(Tensor x, float negative_slope=0.01) -> (Tensor, Tensor)")
+ACTLAB_OPERATOR(leaky_relu_backward, "(Tensor grad_y, Tensor signs, float negative_slope=0.01) -> Tensor")

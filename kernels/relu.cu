@@ -1,5 +1,6 @@
 // ReLU: y = max(x, 0).
 #include "elementwise.cuh"
+#include "sign_mask.cuh"
 
 // One thread, one element. "x < 0" is false for NaN, so NaN passes through, as in PyTorch.
 __global__ void relu_naive_kernel(const float* x, float* y, int64_t n) {
@@ -26,5 +27,18 @@ struct Relu {
 
 Tensor relu(Tensor x) { return elementwise(Relu{}, x); }
 
+struct ReluGradient {
+  template <class Real>
+  __device__ Real operator()(Real grad_y, bool positive) const { return positive ? grad_y : Real(0); }
+};
+
+std::tuple<Tensor, Tensor> relu_with_signs(Tensor x) { return elementwise_saving_signs(Relu{}, x); }
+
+Tensor relu_backward(Tensor grad_y, Tensor signs) {
+  return elementwise_using_signs(ReluGradient{}, grad_y, signs);
+}
+
 ACTLAB_OPERATOR(relu_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(relu, "(Tensor x) -> Tensor")
+ACTLAB_OPERATOR(relu_with_signs, "(Tensor x) -> (Tensor, Tensor)")
+ACTLAB_OPERATOR(relu_backward, "(Tensor grad_y, Tensor signs) -> Tensor")

@@ -34,5 +34,16 @@ struct Selu {
 
 Tensor selu(Tensor x) { return elementwise(Selu{}, x); }
 
+struct SeluGradient {
+  template <class Real>
+  __device__ Real operator()(Real grad_y, Real x) const {
+    const Real below_zero = Real(selu_scale * selu_alpha) * fast_exp(x);
+    return grad_y * (x > 0 ? Real(selu_scale) : below_zero);
+  }
+};
+
+Tensor selu_backward(Tensor grad_y, Tensor x) { return elementwise_backward(SeluGradient{}, grad_y, x); }
+
 ACTLAB_OPERATOR(selu_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(selu, "(Tensor x) -> Tensor")
+ACTLAB_OPERATOR(selu_backward, "(Tensor grad_y, Tensor x) -> Tensor")

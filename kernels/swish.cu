@@ -58,6 +58,18 @@ struct Swish {
 
 Tensor swish(Tensor x) { return elementwise(Swish{}, x); }
 
+// The sigmoid is computed again from x: that is cheaper than storing it and reading it back.
+struct SwishGradient {
+  template <class Real>
+  __device__ Real operator()(Real grad_y, Real x) const {
+    const Real s = fast_sigmoid(x);
+    return grad_y * (s + x * s * (1 - s));
+  }
+};
+
+Tensor swish_backward(Tensor grad_y, Tensor x) { return elementwise_backward(SwishGradient{}, grad_y, x); }
+
 ACTLAB_OPERATOR(swish_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish_float4, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish, "(Tensor x) -> Tensor")
+ACTLAB_OPERATOR(swish_backward, "(Tensor grad_y, Tensor x) -> Tensor")

@@ -1,27 +1,37 @@
-"""The course's tuned kernels as functions, in the manner of torch.nn.functional."""
+"""The course's tuned kernels as drop-in functions, in the manner of torch.nn.functional.
+
+`inplace=True` has PyTorch's meaning, but saves nothing: the result is computed and then copied into x.
+"""
 
 from torch import Tensor
 
-from .build.library import packaged
+from ._operators import Activation
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
 
-
-def relu(x: Tensor) -> Tensor:
-    return packaged("relu", x.device).relu(x)
-
-
-def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return packaged("leaky_relu", x.device).leaky_relu(x, negative_slope)
+_relu = Activation("relu", saves_signs=True)
+_leaky_relu = Activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
+_selu = Activation("selu")
+_swish = Activation("swish")
+_fused_chain = Activation("fused_chain", "Tensor add_value")
 
 
-def selu(x: Tensor) -> Tensor:
-    return packaged("selu", x.device).selu(x)
+def relu(x: Tensor, inplace: bool = False) -> Tensor:
+    return _relu.call_in_place(x) if inplace else _relu.call(x)
 
 
-def swish(x: Tensor) -> Tensor:
-    return packaged("swish", x.device).swish(x)
+def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _leaky_relu.call_in_place(x, negative_slope) if inplace else _leaky_relu.call(x, negative_slope)
+
+
+def selu(x: Tensor, inplace: bool = False) -> Tensor:
+    return _selu.call_in_place(x) if inplace else _selu.call(x)
+
+
+def swish(x: Tensor, inplace: bool = False) -> Tensor:
+    return _swish.call_in_place(x) if inplace else _swish.call(x)
 
 
 def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
-    return packaged("fused_chain", x.device).fused_chain(x, add_value)
+    """hardtanh(gelu(tanh(swish(x + add_value)))), with add_value along the last dimension."""
+    return _fused_chain.call(x, add_value)

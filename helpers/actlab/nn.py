@@ -1,46 +1,72 @@
-"""The course's tuned kernels as modules, in the manner of torch.nn."""
+"""The course's tuned kernels as drop-in modules, in the manner of torch.nn."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from . import functional
+from . import _tensor_cores, functional
 
 __all__ = ["SELU", "FusedChain", "LeakyReLU", "ReLU", "Swish"]
 
 
-class ReLU(torch.nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(x)
-
-
-class LeakyReLU(torch.nn.Module):
-    def __init__(self, negative_slope: float = 0.01) -> None:
+class _Activation(torch.nn.Module):
+    def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
+
+    def extra_repr(self) -> str:
+        return "inplace=True" if self.inplace else ""
+
+
+class ReLU(_Activation):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu(x, self.inplace)
+
+
+class LeakyReLU(_Activation):
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.negative_slope = negative_slope
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.leaky_relu(x, self.negative_slope)
+        return functional.leaky_relu(x, self.negative_slope, self.inplace)
+
+    def extra_repr(self) -> str:
+        return f"negative_slope={self.negative_slope}" + (", inplace=True" if self.inplace else "")
 
 
-class SELU(torch.nn.Module):
+class SELU(_Activation):
     def forward(self, x: Tensor) -> Tensor:
-        return functional.selu(x)
+        return functional.selu(x, self.inplace)
 
 
-class Swish(torch.nn.Module):
+class Swish(_Activation):
     def forward(self, x: Tensor) -> Tensor:
-        return functional.swish(x)
+        return functional.swish(x, self.inplace)
 
 
 class FusedChain(torch.nn.Module):
-    """A linear layer, then add_value, swish, tanh, GELU and hardtanh in one kernel."""
+    """A linear layer, then add_value, swish, tanh, GELU and hardtanh in one kernel.
 
-    def __init__(self, in_features: int, out_features: int, add_value_shape: int | Sequence[int]) -> None:
+    With `tensor_cores=True`, a large float32 product runs as three float16 ones at float32's accuracy.
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, add_value_shape: int | Sequence[int], *, tensor_cores: bool = False
+    ) -> None:
         super().__init__()
         self.matmul = torch.nn.Linear(in_features, out_features)
         self.add_value = torch.nn.Parameter(torch.randn(add_value_shape))
+        self.tensor_cores = tensor_cores
+        shape = tuple(self.add_value.shape)
+        if self.add_value.numel() != 1 and (shape[-1] != out_features or self.add_value.numel() != out_features):
+            raise ValueError(f"expected add_value_shape to be ({out_features},) or (1,), got {shape}")
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.tensor_cores and _tensor_cores.applies(x, self.matmul.weight):
+            return _tensor_cores.linear_chain(x, self.matmul.weight, self.matmul.bias, self.add_value)
         return functional.fused_chain(self.matmul(x), self.add_value)
+
+    def extra_repr(self) -> str:
+        return "tensor_cores=True" if self.tensor_cores else ""

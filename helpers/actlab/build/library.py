@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _any_requires_grad, is_grad_enabled  # type: ignore[attr-defined]
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _course
@@ -15,6 +16,7 @@ from .._errors import BuildError, KernelError
 from ..emulator.guarded import call_kernel, guarded_copy
 from ..emulator.session import call_checked, sessions
 from . import toolchain
+from .gradients import Differentiable, Rule, WithoutBackward, with_layout
 from .source import Source
 from .targets import Project, Target, build, emulator_runtime
 
@@ -39,6 +41,13 @@ def packaged_source(name: str) -> Source:
 def packaged(name: str, device: torch.device) -> "Library":
     """The course's own operators, whatever a learner has done to their copy."""
     return Library(Project((packaged_source(name),)), device)
+
+
+def needs_gradients(*arguments: Any) -> bool:
+    """Forward-mode tangents count too, so that they meet an error and are not silently dropped."""
+    if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
+        return True
+    return is_grad_enabled() and _any_requires_grad(*arguments)
 
 
 class Library:
@@ -93,20 +102,34 @@ class Operator:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # The whole call costs microseconds, so the common case asks as little as it can.
         x = args[0] if args else None
-        if type(x) is Tensor and x.is_cuda and not (x.requires_grad or kwargs or sessions) and self._on_gpu:
-            if len(args) == 1:
+        if type(x) is Tensor and x.is_cuda and self._on_gpu and not (x.requires_grad or kwargs or sessions):
+            if len(args) == 1 and forward_ad._current_level < 0:
                 return self._on_gpu(x)
-            if not _any_requires_grad(*args):
+            if not needs_gradients(*args):
                 return self._on_gpu(*args)
-        if is_grad_enabled() and _any_requires_grad(*args, **kwargs):
+        if needs_gradients(*args, *kwargs.values()) and not self._library._project.mentions("PYBIND11_MODULE"):
             return self._call_with_gradients(args, kwargs)
         return self._call(args, kwargs)
 
     def _call_with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._library._project.mentions("PYBIND11_MODULE"):
-            return self._call(args, kwargs)  # such a function answers for its own gradients
+        name, members = self.__name__, self._library._members
+        if backward := members.get(f"{name}_backward"):
+            rule = Rule(name, self._without_gradients, members.get(f"{name}_with_signs"), with_layout(backward))
+            return Differentiable.apply(rule, *self._by_position(args, kwargs))
+        reason = f"{name} has no backward: register {name}_backward beside it, as lesson 06 shows"
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        return _WithoutBackward.apply(self.__name__, lambda: self._call(args, kwargs), *tensors)
+        return WithoutBackward.apply(reason, lambda: self._call(args, kwargs), *tensors)
+
+    def _without_gradients(self, *args: Any) -> Any:
+        return self._call(args, {})
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        schema = next(iter(self._library._builds.values()))[self.__name__]._schema
+        rest = schema.arguments[len(args) :]
+        defaults = {one.name: one.default_value for one in rest if one.has_default_value()}
+        if set(defaults | kwargs) != {one.name for one in rest}:
+            raise TypeError(f"the arguments do not fit {self.__name__}({str(schema).partition('(')[2]}")
+        return [*args, *((defaults | kwargs)[one.name] for one in rest)]
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._on_gpu and not sessions and args and getattr(args[0], "is_cuda", False):
@@ -166,19 +189,3 @@ class Operator:
             raise
         except RuntimeError:
             pass  # a refusal by the host code, which the real call repeats in its own words
-
-
-class _WithoutBackward(torch.autograd.Function):
-    """PyTorch would only warn, and drop the gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, name: str, call: Callable[[], Any], *tensors: Tensor) -> Any:
-        ctx.operator_name = name
-        return call()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        raise NotImplementedError(
-            f"{ctx.operator_name} has no backward: an operator from actlab.load or a %%cuda cell only runs "
-            "forward. Train with actlab.functional, or wrap it in a torch.autograd.Function."
-        )

@@ -47,7 +47,7 @@ def _plot(
         for name, style in styles.items():
             points = [one for one in selection if one.contender == name and one.shape in eager]
             points.sort(key=lambda one: one.elements)
-            if not points:
+            if len(points) < min(2, len(eager)):  # a single size among many makes no curve
                 continue
             sizes = [one.shape[0] if by_batch else one.elements for one in points]
             low, middle, high = (

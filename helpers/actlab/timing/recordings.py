@@ -46,8 +46,8 @@ def origin(contender: Callable[..., Any]) -> str | None:
         name = source.name.removesuffix(".cu")
         is_unedited = name in tasks.TASKS and source.fingerprint == packaged_source(name).fingerprint
         return contender.__name__ if is_unedited else None
-    is_ours = (getattr(contender, "__module__", None) or "").startswith("actlab.")
-    return getattr(contender, "__name__", None) if is_ours else None
+    is_ours = (getattr(contender, "__module__", None) or "").startswith("actlab.") and hasattr(contender, "__name__")
+    return f"{contender.__module__}.{contender.__name__}" if is_ours else None
 
 
 def replay(task: tasks.Task, contenders: Mapping[str, Callable[..., Any]], workload: str, dtypes: list[str]) -> Results:

@@ -76,10 +76,40 @@ class Forward:
         return off / size if size else 0.0
 
 
+class Training(Forward):
+    """Forward, then backward: five passes, for x and y and then x and the two gradients."""
+
+    passes = 5
+    tensors_at_peak = 12
+    shapes = [*(shape_of(1 << power) for power in (16, 20, 24)), tasks.TRAINING_SHAPE]
+
+    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
+        super().__init__(task, shape, dtype)
+        self.inputs = [tensor.requires_grad_() for tensor in self.inputs]
+        self._grad_y = self.random(shape)
+
+    def bind(self, contender: Contender) -> Call:
+        return functools.partial(_gradients, contender, self.inputs, self._grad_y)
+
+    def copy(self) -> Call:
+        return self.random((self.bytes_moved // self.dtype.itemsize // 2,)).clone
+
+    def error(self, output: Any) -> float:
+        precise = torch.promote_types(self.dtype, torch.float32)
+        inputs = [tensor.detach().to(precise).requires_grad_() for tensor in self.inputs]
+        wanted = _gradients(self.task.reference, inputs, self._grad_y.to(precise))
+        return max(self._error([pair]) for pair in zip(output, wanted, strict=True))
+
+
+def _gradients(function: Contender, inputs: list[Tensor], grad_y: Tensor) -> tuple[Tensor, ...]:
+    with torch.enable_grad():
+        return torch.autograd.grad(function(*inputs), inputs, grad_y)
+
+
 class Model(Forward):
     """The task's whole model, without gradients. A contender is a class with the model's constructor."""
 
-    shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 128, 256, 512, tasks.MODEL_BATCH)]
+    shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 256, 512, tasks.MODEL_BATCH)]
 
     def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
         super().__init__(task, shape, dtype)
@@ -117,4 +147,4 @@ class Model(Forward):
         return error if error < 2e-2 else math.inf  # a model may trade digits for speed; `error` shows how many
 
 
-WORKLOADS: dict[str, type[Forward]] = {"forward": Forward, "model": Model}
+WORKLOADS: dict[str, type[Forward]] = {"forward": Forward, "training": Training, "model": Model}

@@ -4,7 +4,9 @@
 #include <assert.h>
 #include <stdio.h>
 
-#define __global__
+// GCC has no hook for a struct that goes straight into or out of a call, as in y[i] = f(x[i]).
+// With every call inlined, those are plain loads and stores.
+#define __global__ __attribute__((flatten))
 #define __device__
 #define __host__
 #define __constant__

@@ -29,7 +29,7 @@ struct Region : Range {
 };
 
 constexpr size_t shared_margin = 4096, dynamic_shared_limit = 48 * 1024;
-constexpr int64_t stuck_after_accesses = int64_t(1) << 28;
+constexpr int64_t stuck_after_accesses = int64_t(1) << 27;
 
 std::vector<Region> tensors, allocations, shared;  // `shared` holds what this block has declared
 std::vector<Range> ambient;  // the kernel's own constants and arguments
@@ -87,8 +87,9 @@ void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruc
     fail("out-of-bounds", std::string(is_write ? "wrote" : "read") + " an address that is near no tensor " +
                               "(a null or host pointer, or a wild index)", instruction);
   }
-  fail("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " +
-                            std::to_string(nearest->bytes / nearest->item_bytes) + " elements", instruction);
+  const size_t length = nearest->bytes / nearest->item_bytes;
+  fail("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + std::to_string(length) +
+                            (length == 1 ? " element" : " elements"), instruction);
 }
 
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {

@@ -1,0 +1,61 @@
+"""A float32 linear layer as three float16 products. `ops` holds the operators of tensor_cores.cu.
+
+This file needs only torch, so that an export can carry it.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Halves = tuple[Tensor, Tensor]  # a matrix's halves side by side, and each row's power of two
+
+WORKSPACE_BYTES = 1 << 30
+
+
+def is_faster(x: Tensor, weight: Tensor) -> bool:
+    """Whether splitting pays. On a CPU it never does, and runs so that the kernels can be studied."""
+    if not x.is_cuda:
+        return True
+    rows, (columns, width) = x.numel() // x.shape[-1], weight.shape
+    is_large = min(rows, columns) >= 256 and width >= 1024 and rows * columns * width >= 1 << 33
+    # On other cards, three float16 products with float32 sums take longer than one in float32.
+    capability = torch.cuda.get_device_capability(x.device)
+    has_hardware = capability == (8, 0) or capability[0] in (9, 10)
+    return is_large and has_hardware and torch.backends.cuda.matmul.fp32_precision != "tf32"
+
+
+def slice_count(width: int) -> int:
+    """Tensor cores truncate as they add, so their error grows with a sum's length, and float32's only
+    with its root. Slices of at most 11 root(width) terms keep the first below the second."""
+    return math.ceil(math.sqrt(width / 128))
+
+
+def split(ops: Any, matrix: Tensor, *, is_weight: bool) -> Halves:
+    """Rows of [high | low], or for a weight [low | high], so that one product gives both cross terms."""
+    rows, width = matrix.shape
+    slices = slice_count(width)
+    padded_width = slices * math.ceil(width / slices / 64) * 64  # cuBLAS is fastest on whole tiles
+    return ops.split_rows(matrix, math.ceil(rows / 8) * 8 if is_weight else rows, padded_width, is_weight)
+
+
+def split_linear(ops: Any, x: Tensor, weight: Halves, bias: Tensor, add_value: Tensor | None) -> Tensor:
+    """x @ weight.T + bias, followed by the chain if `add_value` is given."""
+    weight_halves, weight_exponents = weight
+    slices, width = slice_count(x.shape[-1]), weight_halves.shape[1] // 2
+    weight_high = weight_halves[:, width:].unflatten(1, (slices, -1)).permute(1, 2, 0)
+    rows_at_once = min(32768, max(256, WORKSPACE_BYTES // (4 * (slices + 1) * len(weight_halves))))
+    results = []
+    for rows in x.reshape(-1, x.shape[-1]).split(rows_at_once):
+        halves, exponents = split(ops, rows, is_weight=False)
+        cross = _product(halves[None], weight_halves.T[None])[0]
+        high = _product(halves[:, :width].unflatten(1, (slices, -1)).transpose(0, 1), weight_high)
+        pieces = high, cross, exponents, weight_exponents, bias
+        results.append(ops.finish_linear(*pieces) if add_value is None else ops.finish_chain(*pieces, add_value))
+    return (results[0] if len(results) == 1 else torch.cat(results)).view(*x.shape[:-1], len(bias))
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    # A CPU has no float16 product with a float32 result; widening first multiplies the same numbers.
+    return torch.bmm(a, b, out_dtype=torch.float32) if a.is_cuda else torch.bmm(a.float(), b.float())

@@ -1,0 +1,41 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import actlab
+from actlab.build import toolchain
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and actlab.device().type != "cuda":
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("nvcc") and not toolchain.find_nvcc():
+        pytest.skip("needs nvcc")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    torch.manual_seed(0)
+    yield torch.device(request.param)
+    if request.param == "cuda":
+        torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def without_gpu(monkeypatch):
+    monkeypatch.setenv("ACTLAB_DEVICE", "cpu")

@@ -1,0 +1,48 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+import torch
+
+import actlab
+from actlab.emulator.session import Session
+
+WAYS = {"unchecked": contextlib.nullcontext, "checked": Session, "reversed": lambda: Session(reverse=True)}
+
+
+@pytest.fixture(params=WAYS)
+def ops(request):
+    with WAYS[request.param]():
+        yield actlab.load(Path(__file__).with_name("cooperation.cu"))
+
+
+def test_a_shared_tile_in_a_three_dimensional_grid(ops, device):
+    x = torch.randn(3, 24, 24, device=device)
+    assert torch.equal(ops.transpose(x), x.mT)
+
+
+def test_dynamic_shared_memory_and_threads_that_leave_early(ops, device):
+    x = torch.randn(1000, device=device)
+    assert torch.equal(ops.reverse(x), x.flip(0))
+
+
+def test_a_sum_by_shuffles_and_atomics(ops, device):
+    x = torch.randint(-9, 9, (1001,), device=device).float()
+    assert ops.total(x).item() == x.sum().item()
+
+
+def test_shuffles_and_votes(ops, device):
+    x, i = torch.randn(64, device=device), torch.arange(64, device=device)
+    wanted = [
+        x[i // 32 * 32 + 3],
+        x[torch.where(i % 8 >= 2, i - 2, i)],
+        x[i ^ 5],
+        (x > 0).view(2, 32).sum(1).repeat_interleave(32),
+        (x > 0).sum().expand(64),
+        x[torch.where(i % 16 < 15, i + 1, i)] * (i % 32 < 16),
+    ]
+    assert torch.equal(ops.exchange(x).view(6, 64), torch.stack([row.float() for row in wanted]))
+
+
+def test_a_launchs_arguments_are_evaluated_once(ops, device):
+    assert ops.arguments_once(torch.zeros(6, device=device)).tolist() == [7] * 6

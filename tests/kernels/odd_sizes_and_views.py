@@ -1,0 +1,32 @@
+"""Runs every operator, forward and backward, for compute-sanitizer to watch."""
+
+import runpy
+from pathlib import Path
+
+import torch
+
+import actlab
+from actlab import _split_product
+from actlab.tasks import TASKS
+
+support = runpy.run_path(str(Path(__file__).parents[1] / "support.py"))
+
+for task in TASKS.values():
+    ops = actlab.load(task.name)
+    for dtype in support["DTYPES"]:
+        sizes = [torch.randn(size, dtype=dtype, device="cuda") for size in (0, 1, 3, 1025)]
+        views = [view(torch.randn(37, 53, dtype=dtype, device="cuda")) for view in support["VIEWS"].values()]
+        for x in sizes + views:
+            arguments = support["arguments_for"](task, x)
+            for name in [task.name, *[f"{task.name}_naive", "swish_float4"] * (dtype == torch.float32)]:
+                if name.startswith(task.name):
+                    getattr(ops, name)(*arguments)
+            getattr(ops, task.name)(*(one.detach().requires_grad_() for one in arguments)).sum().backward()
+
+ops = actlab.load("tensor_cores")
+for rows, width, columns in [(1, 1, 1), (3, 1025, 7), (5, 256, 33)]:
+    x, weight = torch.randn(width, rows, device="cuda").T, torch.randn(columns, width, device="cuda")
+    halves = _split_product.split(ops, weight, is_weight=True)
+    _split_product.split_linear(ops, x, halves, weight[:, 0], weight[:, -1])
+torch.cuda.synchronize()
+print("every operator ran")

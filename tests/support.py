@@ -1,0 +1,72 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from actlab.tasks import TASKS
+
+ROOT = Path(__file__).resolve().parents[1]
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+
+VIEWS = {
+    "transposed": lambda x: x.T,
+    "step-sliced": lambda x: x[::2, ::3],
+    "expanded": lambda x: x[:1].expand(5, -1),
+    "offset": lambda x: x.flatten()[1:-2],
+    "offset rows": lambda x: x[1:],
+    "narrowed": lambda x: x[:, 1:-1],
+    "overlapping": lambda x: x.flatten().unfold(0, 8, 3),
+    "permuted": lambda x: x[:36].unflatten(0, (3, 3, 4)).permute(2, 0, 3, 1),
+}
+
+
+def arguments_for(task, x):
+    return [x, *(torch.randn(x.shape[-1:], dtype=x.dtype, device=x.device) for _ in task.row_arguments)]
+
+
+def assert_matches(got, task, arguments):
+    wanted = task.reference(*(argument.double() for argument in arguments))
+    torch.testing.assert_close(got, wanted.to(arguments[-1].dtype), equal_nan=True)
+
+
+def require_gpu_memory(gigabytes):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < gigabytes * 1e9:
+        pytest.skip(f"needs {gigabytes} GB of free GPU memory")
+
+
+def environment(**changes):
+    paths = [str(ROOT / "helpers"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | {name: str(value) for name, value in changes.items()}
+
+
+def python(*arguments, cwd=None, **changes):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment(**changes), cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def scaling_source(factor="2.0f"):
+    """A whole operator, `scale`, as a cell would hold it."""
+    return f"""__global__ void scale_kernel(const float* x, float* y, int64_t n) {{
+  const int64_t i = thread_index();
+  if (i < n) y[i] = {factor} * x[i];
+}}
+Tensor scale(Tensor x) {{
+  Tensor y = output_like(x);
+  scale_kernel<<<blocks_for(x.numel(), 4), 4, 0, current_stream(x)>>>(elements<float>(x), elements<float>(y), x.numel());
+  return y;
+}}
+ACTLAB_OPERATOR(scale, "(Tensor x) -> Tensor")
+"""
+
+
+def write_scaling_file(path, factor="2.0f"):
+    path.write_text('#include "elementwise.cuh"\n' + scaling_source(factor))
+    return path
