@@ -24,11 +24,19 @@ Tensor selu_naive(Tensor input) {
   return y;
 }
 
+// The scale as the sum of two floats. Rounded to one it is a hair too large, and would turn the
+// largest finite result into infinity.
+__device__ float scaled(float x) {
+  constexpr float high = 1.0507009f, low = selu_scale - high;
+  return fmaf(x, high, x * low);
+}
+__device__ double scaled(double x) { return selu_scale * x; }
+
 struct Selu {
   template <class Real>
   __device__ Real operator()(Real x) const {
     const Real below_zero = Real(selu_scale * selu_alpha) * fast_expm1(x);
-    return x > 0 ? Real(selu_scale) * x : below_zero;
+    return x > 0 ? scaled(x) : below_zero;
   }
 };
 

@@ -8,6 +8,8 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <optional>
+
 #include "schema_check.cuh"
 
 using torch::headeronly::ScalarType;
@@ -155,7 +157,10 @@ template <class Name, class Result, class First, class... Rest, Result (*functio
 struct Guarded<Name, function> {
   static Result call(const Tensor& x, Rest... rest) try {
     (require_same_device(x, rest), ...);
-    const torch::stable::accelerator::DeviceGuard device(x.get_device_index());
+    int current = -1;
+    cudaGetDevice(&current);
+    std::optional<torch::stable::accelerator::DeviceGuard> device;
+    if (current != x.get_device_index()) device.emplace(x.get_device_index());
     Result result = function(x, rest...);
     const cudaError_t status = cudaGetLastError();
     REQUIRE(status == cudaSuccess, "the launch failed: " + cudaGetErrorString(status));

@@ -26,24 +26,26 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     return is_large and has_hardware and torch.backends.cuda.matmul.fp32_precision != "tf32"
 
 
-def slice_count(width: int) -> int:
+def slice_length(width: int, outputs: int = 1 << 23) -> int:
     """Tensor cores truncate as they add, so their error grows with a sum's length, and float32's only
-    with its root. Slices of at most 11 root(width) terms keep the first below the second."""
-    return math.ceil(math.sqrt(width / 128))
+    with its root. Slices of at most 11.4 root(width) terms keep the first below the second."""
+    longest = 1 << int(math.log2(11.4 * math.sqrt(width)))
+    # With few outputs cuBLAS cuts its float32 sums too, and is the more accurate for it.
+    return max(64, longest // (4 if outputs < 1 << 21 else 2 if outputs < 1 << 23 else 1))
 
 
 def split(ops: Any, matrix: Tensor, *, is_weight: bool) -> Halves:
     """Rows of [high | low], or for a weight [low | high], so that one product gives both cross terms."""
     rows, width = matrix.shape
-    slices = slice_count(width)
-    padded_width = slices * math.ceil(width / slices / 64) * 64  # cuBLAS is fastest on whole tiles
+    padded_width = math.ceil(width / slice_length(width)) * slice_length(width)
     return ops.split_rows(matrix, math.ceil(rows / 8) * 8 if is_weight else rows, padded_width, is_weight)
 
 
 def split_linear(ops: Any, x: Tensor, weight: Halves, bias: Tensor, add_value: Tensor | None) -> Tensor:
     """x @ weight.T + bias, followed by the chain if `add_value` is given."""
     weight_halves, weight_exponents = weight
-    slices, width = slice_count(x.shape[-1]), weight_halves.shape[1] // 2
+    width = weight_halves.shape[1] // 2
+    slices = width // slice_length(x.shape[-1], x.numel() // x.shape[-1] * len(bias))
     weight_high = weight_halves[:, width:].unflatten(1, (slices, -1)).permute(1, 2, 0)
     rows_at_once = min(32768, max(256, WORKSPACE_BYTES // (4 * (slices + 1) * len(weight_halves))))
     results = []

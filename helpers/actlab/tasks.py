@@ -59,11 +59,17 @@ def resolve(task: str | Task | Callable[..., Tensor]) -> Task:
     if isinstance(task, Task):
         return task
     if callable(task):
-        name = getattr(task, "__name__", type(task).__name__)
-        return Task("the reference" if name in ("<lambda>", "partial") else name, task)
+        return Task(name_of(task, "the reference"), task)
     if not isinstance(task, str) or task not in TASKS:
         raise ValueError(f"unknown task {task!r}: expected one of {', '.join(TASKS)}")
     return TASKS[task]
+
+
+def name_of(function: Callable[..., object], if_unnamed: str) -> str:
+    inner = getattr(function, "func", function)  # of a partial
+    name: str = getattr(inner, "__name__", type(inner).__name__)
+    owner = getattr(getattr(inner, "__self__", None), "__name__", name)
+    return if_unnamed if name == "<lambda>" else owner if name == "apply" else name
 
 
 def is_course_task(task: Task) -> bool:

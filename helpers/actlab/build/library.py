@@ -56,15 +56,19 @@ class Library:
     def __init__(self, project: Project, device: torch.device | None = None, *, checked: bool = False) -> None:
         self._project = project
         self._cpu_target = Target.CHECKED if checked else Target.EMULATOR
+        self._rehearses = project.is_stable and not project.keeps_namespace  # others take a minute to build
         self._builds: dict[Target, dict[str, Any]] = {}
         on_gpu = (device or toolchain.device()).type == "cuda"
         found = self._build(Target.GPU if on_gpu else Target.CHECKED if sessions else self._cpu_target)
-        if not found:
+        if not found and not project.keeps_namespace:
             raise BuildError(
                 f"{project.name} builds, but registers no operator: end it with a line such as\n"
                 '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")'
             )
-        self._members = {name: Operator(self, name) if callable(value) else value for name, value in found.items()}
+        self._members = {
+            name: Operator(self, name) if callable(value) and not isinstance(value, type) else value
+            for name, value in found.items()
+        }
         vars(self).update(self._members)
 
     def __getattr__(self, name: str) -> "Operator":
@@ -81,6 +85,15 @@ class Library:
                 self._builds[target] = build(self._project, target)
         return self._builds[target]
 
+    def _call_checked(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(function, torch._ops.OpOverload):
+            names = [argument.name for argument in function._schema.arguments]
+            function = functools.partial(call_kernel, function)
+        else:
+            names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        return call_checked(emulator_runtime(), lambda: function(*args, **kwargs), arguments, self._quote)
+
     def _quote(self, file: str, line: int) -> str | None:
         return next(filter(None, (source.quote(file, line) for source in self._project.all_sources)), None)
 
@@ -90,7 +103,6 @@ class Operator:
         self.__name__ = name
         self._library = library
         self._on_gpu: Callable[..., Any] | None = None
-        self._emulable = True
 
     @property
     def source(self) -> Source:
@@ -107,7 +119,7 @@ class Operator:
                 return self._on_gpu(x)
             if not needs_gradients(*args):
                 return self._on_gpu(*args)
-        if needs_gradients(*args, *kwargs.values()) and not self._library._project.mentions("PYBIND11_MODULE"):
+        if needs_gradients(*args, *kwargs.values()) and not self._library._project.is_python_module:
             return self._call_with_gradients(args, kwargs)
         return self._call(args, kwargs)
 
@@ -144,7 +156,7 @@ class Operator:
 
     def _device_type(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        if not tensors and not self._library._project.mentions("PYBIND11_MODULE"):
+        if not tensors and not self._library._project.is_python_module:
             given = ", ".join(type(value).__name__ for value in (*args, *kwargs.values())) or "nothing"
             raise TypeError(f"{self.__name__}: expected a torch.Tensor, got {given}")
         for tensor in tensors:
@@ -163,18 +175,12 @@ class Operator:
         function = self._library._build(target)[self.__name__]
         if target is Target.EMULATOR:
             return function(*args, **kwargs)
-        if isinstance(function, torch._ops.OpOverload):
-            names = [argument.name for argument in function._schema.arguments]
-            function = functools.partial(call_kernel, function)
-        else:
-            names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
-        arguments = dict(zip(names, args, strict=False)) | kwargs
-        return call_checked(emulator_runtime(), lambda: function(*args, **kwargs), arguments, self._library._quote)
+        return self._library._call_checked(function, *args, **kwargs)
 
     def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        if not self._emulable or any(tensor.numel() > _REHEARSAL_LIMIT for tensor in tensors):
+        if not self._library._rehearses or any(tensor.numel() > _REHEARSAL_LIMIT for tensor in tensors):
             return
 
         def on_cpu(value: Any) -> Any:
@@ -184,7 +190,7 @@ class Operator:
             with _disable_current_modes():
                 self._emulate(tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()})
         except BuildError:
-            self._emulable = False
+            self._library._rehearses = False
         except KernelError:
             raise
         except RuntimeError:

@@ -32,9 +32,10 @@ def stable_nvcc_flags(sources: Sequence[Source]) -> list[str]:
     return STABLE_FLAGS if needs_thrust else [*STABLE_FLAGS, f"-I{Path(__file__).with_name('lean_headers')}"]
 
 
-def ptx(source: Source) -> str:
+def ptx(source: Source, flags: Sequence[str] | None = None) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
-    return compile_only(source, ["-ptx", "-arch=compute_80", *stable_nvcc_flags([source])]).read_text()
+    flags = stable_nvcc_flags([source]) if flags is None else flags
+    return compile_only(source, ["-ptx", "-arch=compute_80", *flags]).read_text()
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:

@@ -17,6 +17,10 @@ def with_namespace(text: str, namespace: str) -> str:
     return apply_edits(text, [(*match.span(1), namespace) for match in _LIBRARY.finditer(code_only(text))])
 
 
+def namespaces(source: Source) -> set[str]:
+    return set(_LIBRARY.findall(source.code))
+
+
 def check_schemas(source: Source) -> None:
     seen = set()
     call = r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)" + ("" if "PYBIND11_MODULE" in source.code else r"|\.def\s*(\()")

@@ -4,6 +4,7 @@ import enum
 import functools
 import importlib.util
 import platform
+import re
 import subprocess
 import sysconfig
 import threading
@@ -17,7 +18,7 @@ import torch
 from .._errors import BuildError
 from .._progress import Progress
 from ..emulator import flags as emulator_flags
-from ..emulator.rewrite import rewrite
+from ..emulator.rewrite import rewrite, rewrite_host
 from ..emulator.runtime import Runtime
 from . import cache, diagnostics, registration, toolchain
 from .extension import CompilerFailed, build_and_load
@@ -41,6 +42,7 @@ class Project:
     host_flags: tuple[str, ...] = ()
     nvcc_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    keeps_namespace: bool = False  # its operators are called through torch.ops, so it loads only once
 
     @property
     def all_sources(self) -> tuple[Source, ...]:
@@ -53,14 +55,24 @@ class Project:
     def mentions(self, *words: str) -> bool:
         return any(word in source.code for source in self.all_sources for word in words)
 
+    @functools.cached_property
+    def is_python_module(self) -> bool:
+        return self.mentions("PYBIND11_MODULE")
+
     @property
     def is_stable(self) -> bool:
-        return self.mentions("torch/csrc/stable/") and not self.mentions("<ATen/", "<c10/", "<torch/extension.h>")
+        return self.mentions("torch/csrc/stable/") and not self.mentions("<ATen/", "<c10/", "<torch/extension.h>", "<torch/types.h>")
 
 
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.
 _PRECOMPILED = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
 _PRECOMPILED += [f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor")]
+
+# Uses of torch/extension.h that the emulator's quicker stand-in for it does not serve.
+_BEYOND_TENSORS = re.compile(
+    r"\b(nn|autograd|jit|fft|linalg|special|optim|data|python|cuda|serialize)\s*::(?!\s*(get|CUDA|Optional|compat))"
+    r"|namespace\s+torch|torch\s*::\s*(save|load|k[A-Z]\w*(Mean|Sum|None))"
+)
 
 _loaded: dict[str, dict[str, Any]] = {}
 _loading = threading.RLock()
@@ -113,13 +125,15 @@ def _emulator_digest() -> str:
 
 def _nvcc_flags(project: Project) -> list[str]:
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in toolchain.architectures()]
-    flags += ["-lineinfo", "-Xcompiler=-fvisibility=hidden"]
+    flags += ["-lineinfo", "-Xcompiler=-O1,-fvisibility=hidden"]
     flags += stable_nvcc_flags(project.sources) if project.is_stable else []
     return [*flags, *project.nvcc_flags]
 
 
 def _emulator_flags(project: Project, target: Target, host: toolchain.Compiler) -> list[str]:
     flags = emulator_flags.compile_flags(checked=target is Target.CHECKED, clang=host.is_clang)
+    if not project.is_stable and not any(_BEYOND_TENSORS.search(source.code) for source in project.all_sources):
+        flags.append(f"-I{emulator_flags.LEAN_TORCH}")
     given = [*project.host_flags, *project.nvcc_flags]
     return [*flags, *(STABLE_FLAGS if project.is_stable else []), *(f for f in given if f.startswith(("-D", "-I")))]
 
@@ -136,7 +150,7 @@ def _load(project: Project, target: Target, key: str, flags: list[str]) -> dict[
         if target is Target.GPU:
             raise
         raise explain_emulator_failure(project.sources, error) from None
-    if not project.mentions("PYBIND11_MODULE"):
+    if not project.is_python_module:
         torch.ops.load_library(str(path))
         return registration.registered_operators(namespace)
     spec = importlib.util.spec_from_file_location(path.stem, path)
@@ -148,19 +162,21 @@ def _load(project: Project, target: Target, key: str, flags: list[str]) -> dict[
 
 def _recipe(project: Project, target: Target, namespace: str, flags: list[str]) -> Callable[[Path], Path]:
     def texts(sources: Sequence[Source]) -> list[str]:
+        if project.keeps_namespace:
+            return [source.text for source in sources]
         return [registration.with_namespace(source.text, namespace) for source in sources]
 
     files = {f"host{index}.cpp": text for index, text in enumerate(texts(project.host_sources))}
-    options: dict[str, Any] = {"is_python_module": project.mentions("PYBIND11_MODULE")}
+    options: dict[str, Any] = {"is_python_module": project.is_python_module}
     if target is Target.GPU:
         files |= {f"device{index}.cu": text for index, text in enumerate(texts(project.sources))}
         host_flags = [*(STABLE_FLAGS if project.is_stable else []), *project.host_flags]
         options |= {"host_flags": host_flags, "nvcc_flags": flags, "link_flags": project.link_flags}
     else:
         host = toolchain.host_compiler()
+        files = {name: rewrite_host(text) for name, text in files.items()}
         for index, text in enumerate(texts(project.sources)):
-            files[f"device{index}.cpp"] = f"#include <cuda_runtime.h>\n{text}"
-        files = {name: rewrite(text) for name, text in files.items()}
+            files[f"device{index}.cpp"] = f"#include <cuda_runtime.h>\n{rewrite(text)}"
         if not host.is_clang and project.is_stable and all(project.mentions(f"<{name}>") for name in _PRECOMPILED):
             flags = [*flags, "-include", str(_precompiled_header(host, flags))]
         link_flags = emulator_flags.link_flags(checked=target is Target.CHECKED, clang=host.is_clang)

@@ -29,6 +29,7 @@ _CUDA_NAME = re.compile(
     | __h[a-z]+2?(_\w+)? | h2?(sin|cos|tanh|exp2|exp10|log2|log10|rsqrt|floor|ceil|rint|trunc)
     | (erf|erfc|normcdf)invf? | erfcxf? | (sin|cos|sincos)pif? | clock64 | atomic(Inc|Dec|\w+_block|\w+_system)
     | (make_)?(u?(char|short|long|longlong)[1-4]|double[13]|float1|u?int1) | CUDART_\w+
+    | getCurrentCUDA(Blas|Sparse|Solver)\w+ | getStreamFromExternal | CUDAEvent | CUDACachingAllocator | gpuAtomic\w+
     """,
     re.VERBOSE,
 )

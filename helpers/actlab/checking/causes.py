@@ -36,6 +36,7 @@ CAUSES = {
     "dtype": "It is written for float32 only; dispatch on the dtype to serve the others.",
     "stream": "Pass PyTorch's current stream as the launch's fourth argument.",
     "32-bit-index": "An index or a count is an int; make it int64_t before the multiplication.",
+    "gradient-view": "Backward takes the incoming gradient for contiguous; that of a sum is expanded.",
     "no-gradient": "No backward is registered, so it serves for inference only.",
 }
 

@@ -10,7 +10,7 @@ from .. import tasks
 from .._errors import BuildError, UnsupportedError
 from .._progress import Progress
 from ..build import toolchain
-from . import shape_probes, value_probes
+from . import call_probes, huge_probe, shape_probes, value_probes
 from .causes import CAUSES, fragile, wrong
 from .problem import Unjudgeable, problem_for
 from .report import WRONG, Finding, Report
@@ -22,7 +22,7 @@ class Probe:
     title: str
     run: Callable[[Trial], Iterator[Finding | str]]  # a string is something that could not be tried
     fragile_kind: str | None = None  # None if what goes amiss here is wrong
-    after_wrong: bool = False  # still tells something new once the candidate is known to be wrong
+    needs_right_values: bool = True  # would only repeat a miss on ordinary values
     needs_any_shape: bool = True
 
     def finding(self, miss: Miss) -> Finding:
@@ -30,17 +30,23 @@ class Probe:
 
 
 PROBES = {
-    "values": Probe("ordinary values", value_probes.values, after_wrong=True, needs_any_shape=False),
-    "sizes": Probe("sizes and ranks", shape_probes.sizes, after_wrong=True),
+    "state": Probe("repeated calls", call_probes.state, needs_right_values=False, needs_any_shape=False),
+    "race": Probe("thread order", call_probes.race, needs_right_values=False, needs_any_shape=False),
+    "values": Probe("ordinary values", value_probes.values, needs_right_values=False, needs_any_shape=False),
+    "sizes": Probe("sizes and ranks", shape_probes.sizes, needs_right_values=False),
     "large": Probe("large sizes", shape_probes.large_sizes),
+    "gradient": Probe("gradients", call_probes.gradient, needs_any_shape=False),
     "approximation": Probe("precision", value_probes.approximation, "approximation", needs_any_shape=False),
     "non-finite": Probe("NaN and infinities", value_probes.non_finite, "non-finite"),
     "extreme": Probe("extreme values", value_probes.extreme, "extreme"),
     "near-zero": Probe("values near zero", value_probes.near_zero, "near-zero"),
+    "stream": Probe("streams", call_probes.stream, "stream", needs_any_shape=False),
     "views": Probe("views", shape_probes.views, "view"),
-    "offset": Probe("misaligned views", shape_probes.offset_views, "offset-view"),
     "empty": Probe("empty input", shape_probes.empty, "empty"),
     "dtypes": Probe("other dtypes", shape_probes.dtypes, "dtype"),
+    "offset": Probe("misaligned views", shape_probes.offset_views, "offset-view"),
+    "huge": Probe("billions of elements", huge_probe.billions, "32-bit-index"),
+    "launch": Probe("launches", call_probes.launched, needs_right_values=False, needs_any_shape=False),
 }
 
 
@@ -55,45 +61,52 @@ def check(candidate: Callable[..., Any], task: str | Callable[..., Any]) -> Repo
 
 
 def check_on(device: torch.device, candidate: Callable[..., Any], task: tasks.Task, names: Iterable[str]) -> Report:
-    name = getattr(getattr(candidate, "func", candidate), "__name__", type(candidate).__name__)
-    report = Report("the candidate" if name == "<lambda>" else name, task.name)
+    report = Report(tasks.name_of(candidate, "the candidate"), task.name)
     trial = Trial(problem_for(candidate, task), device)
     with Progress(f"Checking {report.candidate}"):
-        for probe in (PROBES[name] for name in names):
-            if not run_probe(probe, trial, report):
-                report.not_tried += [] if report.unjudged else ["the remaining checks"]
+        for name in names:
+            if not run_probe(name, trial, report):
+                report.not_tried += [] if report.unjudged else ["the remaining checks: restart Python to use the GPU again"]
                 break
     return report
 
 
-def run_probe(probe: Probe, trial: Trial, report: Report) -> bool:
+def run_probe(name: str, trial: Trial, report: Report) -> bool:
     """Adds to the report, and says whether this process can go on."""
-    kinds = {finding.kind for finding in report.findings}
+    probe = PROBES[name]
     if probe.needs_any_shape and trial.problem.own_inputs:
         _note(report, "other values, sizes and layouts, since the reference is not elementwise")
         return True
-    if report.verdict == WRONG and (not probe.after_wrong or kinds & {"hang", "raises", "build"}):
-        _note(report, "the finer checks, which wait until nothing is wrong")
+    if trial.values_failed and (probe.needs_right_values or trial.values_failed in ("hang", "crash", "raises")):
+        _note(report, "the finer checks, which wait until ordinary values are right")
         return True
     try:
         with torch.no_grad():
             for result in probe.run(trial):
                 if isinstance(result, str):
                     _note(report, result)
-                elif not _repeats(result, report):
-                    report.findings.append(result)
+                else:
+                    add_finding(name, result, trial, report)
     except (UnsupportedError, Unjudgeable) as error:
-        if probe.fragile_kind or not probe.after_wrong:
+        if probe.needs_right_values:
             _note(report, f"{probe.title} ({error})")
             return True
         report.unjudged = str(error)
         return False
     except BuildError as error:
-        report.findings.append(Finding(WRONG, "build", str(error), CAUSES["build"]))
+        add_finding(name, Finding(WRONG, "build", str(error), CAUSES["build"]), trial, report)
     except ContextLost as lost:
-        report.findings.append(probe.finding(lost.args[0]))
+        add_finding(name, probe.finding(lost.args[0]), trial, report)
         return False
     return True
+
+
+def add_finding(probe: str, finding: Finding, state: Any, report: Report) -> None:
+    """`state` is whatever remembers `values_failed`: the Trial, or the process that watches one."""
+    if not _repeats(finding, report):
+        report.findings.append(finding)
+    if probe in ("state", "race", "values") and finding.kind != "reused-output":
+        state.values_failed = finding.kind
 
 
 def _note(report: Report, untried: str) -> None:
@@ -104,5 +117,5 @@ def _note(report: Report, untried: str) -> None:
 def _repeats(finding: Finding, report: Report) -> bool:
     """A wrong formula is wrong at every size, and that is one finding."""
     kinds = {earlier.kind for earlier in report.findings}
-    explained = {"values", "cached-result", "reused-output", "race"}
-    return finding.kind in kinds or (finding.kind in ("size", "values") and bool(kinds & explained))
+    explained = kinds & {"values", "cached-result"} and finding.kind in ("size", "values")
+    return finding.kind in kinds or bool(explained) or "race" in kinds

@@ -130,7 +130,7 @@ def _matching_names(candidate: torch.nn.Module, reference: torch.nn.Module) -> l
     return [matched[name] for name in wanted]
 
 
-def seeded(model_class: Callable[..., torch.nn.Module], *arguments: Any) -> torch.nn.Module:
+def seeded(model_class: Callable[..., Any], *arguments: Any) -> Any:
     """Equal seeds give equal weights, also to a model that derives more from them in __init__."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

@@ -47,6 +47,11 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return {"ok": self.ok, "verdict": self.verdict, **asdict(self)}
 
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> "Report":
+        fields = {name: value for name, value in document.items() if name not in ("ok", "verdict")}
+        return cls(**fields | {"findings": [Finding(**finding) for finding in document["findings"]]})
+
     def _headline(self) -> str:
         fragile = sum(finding.level == FRAGILE for finding in self.findings)
         but = f", but fragile in {fragile} way{'s' * (fragile > 1)}" if self.ok and fragile else ""

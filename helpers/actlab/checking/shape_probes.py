@@ -1,5 +1,6 @@
 """Probes that keep the values ordinary and vary size, rank, layout and dtype."""
 
+import contextlib
 import math
 import time
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ from .trial import Miss, ReferenceFailed, Trial
 
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
 _RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,), (65537, 2)]
-_LARGE = [(1 << 20) + 1028, (1 << 24) + 4100]
-_LARGE_ON_GPU = [(1 << 26) + 4100, (1 << 28) + 4100]
+_LARGE = [(1 << 20) + 4096, (1 << 24) + 4096]  # whole blocks, so that only the size can be at fault
+_LARGE_ON_GPU = [(1 << 26) + 4096, (1 << 28) + 4096]
 _SECONDS_FOR_ONE_RUN, _SECONDS_TO_SHRINK = 6.0, 1.0
 
 
@@ -36,7 +37,8 @@ def sizes(trial: Trial) -> Iterator[Finding | str]:
 
 def large_sizes(trial: Trial) -> Iterator[Finding | str]:
     last_good = 1 << 16
-    _attempt(trial, (last_good,))
+    if _attempt(trial, (last_good,)):
+        return  # already wrong at this size
     for size in _LARGE + (_LARGE_ON_GPU if trial.device.type == "cuda" else []):
         if trial.device.type == "cuda":
             affordable = 12 * 4 * size < torch.cuda.mem_get_info()[0]
@@ -64,7 +66,7 @@ def views(trial: Trial) -> Iterator[Finding | str]:
             _matrix(rows, width + 4) + "[:, 4:]",
             _matrix(2, rows, width, 2) + ".permute(0, 3, 1, 2)",
         ]
-        if miss := next(filter(None, (_attempt_expression(trial, x) for x in layouts)), None):
+        if miss := next(filter(None, (_attempt_variant(trial, x, ".contiguous()") for x in layouts)), None):
             yield fragile(miss, "view")
             return
 
@@ -79,7 +81,7 @@ def offset_views(trial: Trial) -> Iterator[Finding | str]:
         view = f".view{shape}" if len(shape) > 1 else ""
         for offset in (1, 2):
             x = f"(4 * torch.arange(1.0, {math.prod(shape) + offset + 1}).sin()){{to}}[{offset}:]{view}"
-            if miss := _attempt_expression(trial, x):
+            if miss := _attempt_variant(trial, x, ".clone()"):
                 yield fragile(miss, "offset-view")
                 return
 
@@ -89,15 +91,16 @@ def empty(trial: Trial) -> Iterator[Finding | str]:
     if miss := _attempt_expression(trial, f"torch.empty(0, {width}){{to}}"):
         yield fragile(miss, "empty")
     elif trial.problem.is_elementwise:
-        line = "torch.tensor(-1.0){to}"
-        if miss := trial.attempt(line, plain=True):
-            yield fragile(miss, "scalar")
+        with contextlib.suppress(ReferenceFailed):
+            miss = trial.attempt("torch.tensor(-1.0){to}", plain=True)
+            if miss and not trial.attempt("torch.tensor([-1.0]){to}", plain=True):
+                yield fragile(miss, "scalar")
 
 
 def dtypes(trial: Trial) -> Iterator[Finding | str]:
     for shape in ((8,), inputs.SAFE_SHAPE):
         for method in ("half", "bfloat16", "double"):
-            if miss := _attempt_expression(trial, f"{inputs.wave(trial.problem, shape)}.{method}()"):
+            if miss := _attempt_variant(trial, f"{inputs.wave(trial.problem, shape)}.{method}()", ".float()"):
                 yield fragile(miss, "dtype")
                 return
 
@@ -117,11 +120,21 @@ def _attempt_expression(trial: Trial, x: str) -> Miss | None:
         return None  # a shape or dtype that the reference refuses is not asked of the candidate
 
 
+def _attempt_variant(trial: Trial, x: str, made_ordinary: str) -> Miss | None:
+    """A miss counts only if the same values in an ordinary tensor come out right."""
+    miss = _attempt_expression(trial, x)
+    return None if miss is None or _attempt_expression(trial, x + made_ordinary) else miss
+
+
 def _bisect(trial: Trial, good: int, bad: int, miss: Miss) -> Miss:
     """The smallest size between the two that misses in the same way, as far as time allows."""
     deadline = time.monotonic() + _SECONDS_TO_SHRINK
     while bad - good > 1 and miss.kind != "hang" and (bad < 1 << 17 or time.monotonic() < deadline):
         middle = (good + bad) // 2
+        if bad > 1 << 16:  # stay on whole blocks, clear of any fault with tails
+            middle = max(good + 4096, middle // 4096 * 4096)
+            if middle >= bad:
+                break
         smaller = _attempt(trial, (middle,))
         if smaller and smaller.kind == miss.kind:
             bad, miss = middle, smaller

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Trial:
         self.announce: Callable[[str], None] = lambda line: None
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
         self.seconds = 0.0  # of the last run
+        self.values_failed: str | None = None  # the kind of the finding, if ordinary values gave one
+        self.own_kernels: list[str] = []  # names in a solution file's source
         self.was_emulated = False  # on a GPU, that means that each small call is rehearsed first
 
     def shown(self, line: str) -> str:
@@ -102,6 +105,8 @@ class Trial:
                 with guard:
                     yield made
                 self.synchronize()
+                if session.faults:
+                    raise session.faults[0]
             except (BuildError, Unjudgeable):
                 raise
             except (Exception, SystemExit) as error:
@@ -120,6 +125,8 @@ class Trial:
         text = (str(error).strip().splitlines() or [""])[0][:300]
         if isinstance(error, torch.OutOfMemoryError):
             raise UnsupportedError(f"this machine ran out of memory: {text}")
+        if self.isolated and self.device.type == "cpu" and (name := other_gpu_library(error)):
+            raise UnsupportedError(f"it needs a GPU: the emulator lacks {name}")
         try:
             self.synchronize()
         except RuntimeError:
@@ -161,6 +168,17 @@ class Trial:
 
 class ReferenceFailed(Unjudgeable):
     """The reference does not take this input."""
+
+
+def other_gpu_library(error: BaseException) -> str | None:
+    """The GPU library, or the part of torch.cuda, that an error came out of."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        if module.split(".")[0] in ("triton", "cupy", "numba", "pycuda", "tilelang", "cutlass"):
+            return str(module.split(".")[0])
+        if module.startswith("torch.cuda"):
+            return f"torch.cuda.{frame.f_code.co_qualname.removesuffix('.__new__').removesuffix('.__init__')}"
+    return None
 
 
 def _describe(value: Any, like: Tensor) -> str:

@@ -58,14 +58,14 @@ def _smallest(trial: Trial, miss: Miss, tolerance: Tolerance) -> Miss:
     """The same miss on the fewest elements that show it."""
     if trial.problem.own_inputs:
         return miss
+    options: list[tuple[str, bool]] = []
     if miss.numbers and trial.problem.is_elementwise and miss.numbers[0].shape == miss.numbers[3].shape:
         x, _, _, bad = miss.numbers
         value = inputs.literal(float(f"{x[bad][0].item():.6g}"))
         tries = [f"torch.tensor([{value}]){{to}}"]
         tries += [f"torch.full({shape}, {value}){{to}}" for shape in ((4,), (8,), (1, 8), (1, 1024))]
         options = [(x, plain) for x in tries for plain in (True, False)]
-    else:
-        options = [(inputs.wave(trial.problem, (size,)), False) for size in (1, 2, 3, 4, 8, 33, 257, 1025)]
+    options += [(inputs.wave(trial.problem, (size,)), False) for size in (1, 2, 3, 4, 8, 33, 257, 1025)]
     for expression, plain in options:
         smaller = trial.attempt(expression, tolerance, plain=plain)
         if smaller and smaller.kind == miss.kind and (miss.kind != "raises" or smaller.message == miss.message):

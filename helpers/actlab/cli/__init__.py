@@ -5,13 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import LearnerError
-from . import bench, doctor, lab, plots
+from . import bench, check, doctor, export, lab, plots
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="actlab", description="Learn to write CUDA activation kernels.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (lab, doctor, bench, plots):
+    for module in (lab, doctor, bench, plots, check, export):
         command = commands.add_parser(module.__name__.split(".")[-1], help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

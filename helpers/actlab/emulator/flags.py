@@ -3,6 +3,7 @@
 from pathlib import Path
 
 INCLUDE = Path(__file__).with_name("include")
+LEAN_TORCH = Path(__file__).with_name("lean_torch")
 RUNTIME = Path(__file__).with_name("runtime")
 
 # Functions of PyTorch's C interface that need a GPU or hide an allocation, and their stand-ins in runtime/stand_ins.cpp.

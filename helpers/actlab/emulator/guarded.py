@@ -13,6 +13,9 @@ POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that ari
 _aten = torch.ops.aten
 ALLOCATORS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}
 
+# Emulated operators that kept their own namespace, and so are called through torch.ops: how to check them.
+checked_namespaces: dict[str, Callable[..., Any]] = {}
+
 
 def span(tensor: Tensor) -> int:
     """Bytes from a tensor's first element to the end of its last."""
@@ -74,10 +77,10 @@ class GuardAllocations(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace not in ("aten", "prim", "prims", "profiler"):
             with self:
-                return call_kernel(func, *args, **(kwargs or {}))
+                return checked_namespaces.get(func.namespace, call_kernel)(func, *args, **(kwargs or {}))
         result = func(*args, **(kwargs or {}))
         allocates = func.overloadpacket in ALLOCATORS
-        if allocates and result.numel() and not result.is_meta and not result.is_pinned():
+        if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
             result = result if margins(result) else guarded_like(result)
         is_new = allocates or func.overloadpacket in (_aten.zeros_like, _aten.new_zeros)
         source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None

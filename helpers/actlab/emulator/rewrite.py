@@ -36,6 +36,11 @@ def rewrite(text: str) -> str:
     return text
 
 
+def rewrite_host(text: str) -> str:
+    """For a file that nvcc would not see, in which CUDA's syntax must stay an error."""
+    return apply_edits(text, list(_renames(text, code_only(text))))
+
+
 def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
     for match in re.finditer(r"\b(?:asm|__asm|__asm__)\b\s*(?:volatile|__volatile__)?\s*\(", code):
         if (end := partner(code, match.end() - 1)) is not None:

@@ -38,6 +38,7 @@ class Session:
     edge_blocks: int = 0
     access_limit: int = 0
     calls: list[Call] = field(default_factory=list)
+    faults: list[KernelError] = field(default_factory=list)  # also those that the caller caught
 
     def __enter__(self) -> Self:
         sessions.append(self)
@@ -116,7 +117,8 @@ def call_checked(
             if kind is None:
                 raise
             lines = filter(None, (quote(*place) for place in runtime.fault_places()))
-            raise KernelError("\n".join([str(error).splitlines()[0], next(lines, "")]).strip(), kind) from None
+            session.faults.append(KernelError("\n".join([str(error).splitlines()[0], next(lines, "")]).strip(), kind))
+            raise session.faults[-1] from None
         finally:
             session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses()))
             runtime.configure(False)

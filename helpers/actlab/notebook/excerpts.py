@@ -68,15 +68,15 @@ def _definitions(text: str) -> dict[str, list[str]]:
     return found
 
 
-def ptx(file: str | Path, kernel: str, containing: str = "") -> Excerpt:
-    """The lines of a kernel's PTX, the GPU's portable assembly, that contain the given text."""
+def ptx(file: str | Path, kernel: str, matching: str = "") -> Excerpt:
+    """The lines of a kernel's PTX, the GPU's portable assembly, in which the regular expression is found."""
     path = _course.kernel_file(file)
-    title = f"PTX of {kernel}" + (f": lines with {containing}" if containing else "")
+    title = f"PTX of {kernel}" + (" (some lines)" if matching else "")
     if toolchain.find_nvcc() is None:
         return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
     assembly = nvcc.ptx(Source.from_file(path, [_course.current() / "kernels"]))
     entry = re.search(rf"\.entry (?:_Z\d+)?{re.escape(kernel)}(?![a-z_]).*?^}}", assembly, re.DOTALL | re.MULTILINE)
     if entry is None:
         raise ValueError(f"{path.name} has no kernel named {kernel!r}")
-    lines = [" ".join(line.split()) for line in entry[0].splitlines() if containing in line]
+    lines = [" ".join(line.split()) for line in entry[0].splitlines() if re.search(matching, line)]
     return Excerpt(title, "\n".join(lines), "text")

@@ -48,12 +48,13 @@ def exercise(
     task = tasks.resolve(reference)
     task = dataclasses.replace(task, row_arguments=tuple(row_arguments) or task.row_arguments)
     for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
-        report = check_on(device, answer, task, ["values", "sizes", *also])
+        report = check_on(device, answer, task, ["values", "race", "sizes", *also])
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
-    if device.type == "cpu" and isinstance(answer, Operator) and toolchain.find_nvcc():
+    operator = getattr(answer, "func", answer)
+    if device.type == "cpu" and isinstance(operator, Operator) and toolchain.find_nvcc():
         try:
-            nvcc.ptx(answer.source)  # a host compiler accepts some things that nvcc does not
+            nvcc.ptx(operator.source)  # a host compiler accepts some things that nvcc does not
         except BuildError as error:
             return Verdict(False, f"It is right on the emulator, but nvcc rejects it:\n{error}")
     return Verdict(True, "It matches the reference on every input tried.")

@@ -1,6 +1,9 @@
 """A lesson's own figures, in the course's style."""
 
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -19,5 +22,22 @@ def new_figure(title: str, xlabel: str, ylabel: str, caption: str = "") -> tuple
 
 def save_figures(folder: str | Path | None, **figures: style.Figure) -> None:
     """Saves each figure under its keyword as PNG, SVG and PDF. With no folder, does nothing."""
-    for name, figure in figures.items() if folder is not None else ():
-        print("Saved", ", ".join(map(str, save_figure(figure, Path(folder or ".") / name))))
+    if folder is None:
+        return
+    for name, figure in figures.items():
+        print("Saved", ", ".join(map(str, save_figure(figure, Path(folder) / name))))
+
+
+def slider(label: str, values: Sequence[Any], start: Any, draw: Callable[[Any], style.Figure]) -> None:
+    """Shows `draw(value)` under a slider. Where a widget cannot live, the first picture stands in."""
+    import ipywidgets
+    from IPython.display import display
+
+    first = draw(start)._repr_png_()
+    shown: dict[str, Any] = {"text/plain": f"<Slider: {label}>", "image/png": first}
+    if os.environ.get("ACTLAB_RECORDING") != "1":  # a stored widget opens as an error message
+        control = ipywidgets.SelectionSlider(options=values, value=start, description=label, continuous_update=False)
+        picture = ipywidgets.Image(value=first, format="png", layout={"object_fit": "contain", "align_self": "flex-start"})
+        control.observe(lambda change: setattr(picture, "value", draw(change.new)._repr_png_()), "value")
+        shown = ipywidgets.VBox([control, picture])._repr_mimebundle_() | shown
+    display(shown, raw=True)

@@ -21,6 +21,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
     "F.silu": {"color": PURPLE, "marker": "v"},
     "naive": {"color": RED, "marker": "^"},
     "float4": {"color": GREEN, "marker": "D"},
+    "tensor cores": {"color": GREEN, "marker": "D", "linewidth": 2.2},
     "tuned": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
 }
 _SPARE = [(GREEN, "P"), (SKY, "X"), (PURPLE, "*"), ("#8c6d31", "h"), ("#332288", "<"), ("#882255", ">")]

@@ -4,6 +4,7 @@ import datetime
 import math
 import os
 import subprocess
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
@@ -15,7 +16,7 @@ from ..build.library import packaged_source
 from . import recordings
 from .results import COMPILED, COPY, EAGER, Measurement, Provenance, Results
 from .timer import Call, time_together
-from .workloads import WORKLOADS, Contender, Shape, shape_of
+from .workloads import WORKLOADS, Contender, Forward, Shape, shape_of
 
 WRONG_RESULT = "its result is wrong"
 
@@ -37,7 +38,8 @@ def benchmark(
     _validate(contenders, resolved, dtypes, workload)
     shapes = WORKLOADS[workload].shapes if sizes is None else [_shape(size) for size in sizes]
     # `make record` sets the variable, so that the lessons show the very run that ships.
-    if toolchain.device().type != "cuda" or os.environ.get("ACTLAB_REPLAY") == "1":
+    is_on_record = tasks.is_course_task(resolved) and all(map(recordings.origin, contenders.values()))
+    if toolchain.device().type != "cuda" or (is_on_record and os.environ.get("ACTLAB_RECORDING") == "1"):
         return recordings.replay(resolved, contenders, workload, [_name(dtype) for dtype in dtypes])
     results = Results(resolved.name, provenance(resolved), [])
     for dtype in dtypes:
@@ -91,7 +93,8 @@ def measure(
     shapes: Sequence[Shape],
 ) -> None:
     """Adds one sweep to `results`."""
-    with Progress(f"Timing {task.name}") as progress, torch.no_grad():
+    with Progress(f"Timing {task.name}") as progress, torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch")  # Inductor's advice is not for the learner
         for number, shape in enumerate(shapes, 1):
             progress.text = f"Timing {task.name}, {workload}, {_name(dtype)}: size {number} of {len(shapes)}"
             torch.cuda.empty_cache()
@@ -99,7 +102,7 @@ def measure(
             try:
                 fits = needed <= torch.cuda.mem_get_info()[0]
                 if fits:
-                    _measure_size(results, task, contenders, workload, dtype, shape)
+                    measure_size(results, WORKLOADS[workload](task, shape, dtype), contenders)
             except torch.OutOfMemoryError:
                 fits = False
             if not fits:
@@ -108,14 +111,9 @@ def measure(
     torch.cuda.empty_cache()
 
 
-def _measure_size(
-    results: Results,
-    task: tasks.Task,
-    contenders: Mapping[str, Contender],
-    workload_name: str,
-    dtype: torch.dtype,
-    shape: Shape,
-) -> None:
+def measure_size(results: Results, workload: Forward, contenders: Mapping[str, Contender]) -> None:
+    task, dtype = workload.task, workload.dtype
+
     def note(text: str) -> None:
         results.notes += [text] if text not in results.notes else []
 
@@ -124,7 +122,6 @@ def _measure_size(
         torch.cuda.synchronize()
         return workload.error(output)
 
-    workload = WORKLOADS[workload_name](task, shape, dtype)
     torch.compiler.reset()  # after eight shapes it would silently run eagerly
     calls = {EAGER: workload.eager(), COMPILED: workload.compiled()}
     calls |= {name: workload.bind(function) for name, function in task.baselines.items()}
@@ -153,11 +150,11 @@ def _measure_size(
         origin = recordings.origin(contenders[name]) if name in contenders else "baseline"
         results.measurements.append(
             Measurement(
-                *(workload_name, _name(dtype), shape, name, origin, workload.bytes_moved),
+                *(workload.name, _name(dtype), workload.shape, name, origin, workload.bytes_moved),
                 *(timing.p10_ms, timing.median_ms, timing.p90_ms, timing.host_us, timing.peak_bytes),
                 error=None if error_after in (None, math.inf) else float(f"{error_after:.3g}"),
             )
         )
         beats_copy = COPY in timings and timing.median_ms * 1.1 < timings[COPY].median_ms > 0.1
-        if beats_copy and workload_name == "forward":
+        if beats_copy and workload.name == "forward":
             note(f"{name} beats a plain copy of its bytes, which no honest kernel can: it must skip some work.")

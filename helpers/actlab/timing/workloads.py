@@ -22,12 +22,13 @@ def shape_of(elements: int) -> Shape:
 class Forward:
     """One call without gradients: x is read once and y is written once."""
 
+    name = "forward"
     passes = 2
     tensors_at_peak = 6  # x, y, a copy's target and the intermediates of eager
     shapes = [*(shape_of(1 << power) for power in (10, 14, 18, 20, 22, 24, 26, 28)), tasks.FULL_SHAPE]
 
     def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
-        self.task, self.dtype = task, dtype
+        self.task, self.shape, self.dtype = task, shape, dtype
         self.bytes_moved = self.passes * math.prod(shape) * dtype.itemsize
         self._generator = torch.Generator("cuda").manual_seed(0)
         self.inputs = [self.random(shape), *(self.random(shape[-1:]) for _ in task.row_arguments)]
@@ -49,13 +50,13 @@ class Forward:
 
     def renew(self) -> None:
         """New values at the same addresses, which a remembered result would not match."""
-        self.inputs[0].detach().normal_(generator=self._generator)
+        self.inputs[0].data.normal_(generator=self._generator)
 
     def error(self, output: Any) -> float:
         """The norm-wise error, or infinity if any element is off by more than rounding explains."""
-        x, rows = self.inputs[0], [row.float() for row in self.inputs[1:]]
         if not tasks.is_course_task(self.task):
             return self._error([(output, self.task.reference(*self.inputs))])
+        x, rows = self.inputs[0], [row.float() for row in self.inputs[1:]]
         if not isinstance(output, Tensor) or output.shape != x.shape:
             return math.inf
         step = max(1, (1 << 25) // math.prod(x.shape[1:]))  # in slices, to leave the memory to the timing
@@ -79,6 +80,7 @@ class Forward:
 class Training(Forward):
     """Forward, then backward: five passes, for x and y and then x and the two gradients."""
 
+    name = "training"
     passes = 5
     tensors_at_peak = 12
     shapes = [*(shape_of(1 << power) for power in (16, 20, 24)), tasks.TRAINING_SHAPE]
@@ -109,6 +111,7 @@ def _gradients(function: Contender, inputs: list[Tensor], grad_y: Tensor) -> tup
 class Model(Forward):
     """The task's whole model, without gradients. A contender is a class with the model's constructor."""
 
+    name = "model"
     shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 256, 512, tasks.MODEL_BATCH)]
 
     def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
@@ -147,4 +150,18 @@ class Model(Forward):
         return error if error < 2e-2 else math.inf  # a model may trade digits for speed; `error` shows how many
 
 
-WORKLOADS: dict[str, type[Forward]] = {"forward": Forward, "training": Training, "model": Model}
+class Given(Forward):
+    """Forward on the caller's own inputs."""
+
+    def __init__(self, task: tasks.Task, inputs: list[Any], *, is_elementwise: bool) -> None:
+        self.task, self.inputs, self.shape, self.dtype = task, inputs, tuple(inputs[0].shape), inputs[0].dtype
+        self.bytes_moved, self._is_elementwise = self.passes * inputs[0].nbytes, is_elementwise
+
+    def copy(self) -> Call | None:
+        return super().copy() if self._is_elementwise else None
+
+    def renew(self) -> None:
+        self.inputs[0].data.copy_(self.inputs[0].flatten().flip(0).view(self.shape))
+
+
+WORKLOADS: dict[str, type[Forward]] = {kind.name: kind for kind in (Forward, Training, Model)}

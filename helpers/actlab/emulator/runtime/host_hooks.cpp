@@ -1,5 +1,5 @@
 // The sanitizer's remaining hooks. Only host code, such as a shared_ptr, reaches them.
-#include <emulator/abi.h>
+#include "runtime.h"
 
 EMULATOR_API void __tsan_init() {}
 EMULATOR_API void __tsan_func_entry(void*) {}

@@ -29,7 +29,7 @@ struct Region : Range {
 };
 
 constexpr size_t shared_margin = 4096, dynamic_shared_limit = 48 * 1024;
-constexpr int64_t stuck_after_accesses = int64_t(1) << 27;
+int64_t stuck_after_accesses;  // by one thread: far more than visiting every element would take
 
 std::vector<Region> tensors, allocations, shared;  // `shared` holds what this block has declared
 std::vector<Range> ambient;  // the kernel's own constants and arguments
@@ -63,7 +63,7 @@ std::string describe(const Region& region, uintptr_t address, size_t bytes, bool
   return (is_write ? "wrote " : "read ") + elements + " (byte offset " + std::to_string(offset) + ") of " + region.name;
 }
 
-void record(const Region& region, uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
+__attribute__((noinline)) void record(const Region& region, uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
   if (int64_t(accesses.size()) == settings.access_limit) fail("too-large", "went past the trace's limit");
   const Position& at = emulator_position;
   accesses.push_back({int64_t(launches.size()) - 1,
@@ -73,7 +73,7 @@ void record(const Region& region, uintptr_t address, size_t bytes, bool is_write
                       int64_t(uintptr_t(instruction))});
 }
 
-void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
+__attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
   const Region* nearest = nullptr;
   for (const auto* regions : {&tensors, &allocations, &shared}) {
     for (const Region& region : *regions) {
@@ -92,24 +92,31 @@ void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruc
                             (length == 1 ? " element" : " elements"), instruction);
 }
 
+__attribute__((noinline)) void misaligned(const Region& region, uintptr_t address, size_t bytes, bool is_write,
+                                          const void* instruction) {
+  fail("misaligned", describe(region, address, bytes, is_write) + " as one " + std::to_string(bytes) +
+                         "-byte access, at an address that is not a multiple of " + std::to_string(bytes), instruction);
+}
+
+__attribute__((noinline)) void stuck(const void* instruction) {
+  fail("hang", "is stuck in a loop that does not end", instruction);
+}
+
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
   if (!running || !settings.checked || on_thread_stack(address)) return;
-  if (++accesses_of_thread > stuck_after_accesses) fail("hang", "is stuck in a loop that does not end", instruction);
-  for (const Range& range : ambient) {
-    if (range.holds(address, bytes)) return;
-  }
+  if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
+  if (ambient.front().holds(address, bytes)) return;
   for (const auto* regions : {&tensors, &shared, &allocations}) {
     for (const Region& region : *regions) {
       if (!region.holds(address, bytes)) continue;
-      if (address & (alignment - 1)) {
-        fail("misaligned", describe(region, address, bytes, is_write) + " as one " + std::to_string(bytes) +
-                               "-byte access, at an address that is not a multiple of " + std::to_string(alignment),
-             instruction);
-      }
+      if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction);
       return;
     }
+  }
+  for (const Range& range : ambient) {
+    if (range.holds(address, bytes)) return;
   }
   outside(address, bytes, is_write, instruction);
 }
@@ -118,8 +125,10 @@ void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, 
 
 void begin_launch(const Launch& launch) {
   if (!settings.checked) return;
-  ambient = {{uintptr_t(&emulator_position), sizeof emulator_position},
-             {uintptr_t(launch.closure), launch.closure_bytes}};
+  ambient = {{uintptr_t(launch.closure), launch.closure_bytes},
+             {uintptr_t(&emulator_position), sizeof emulator_position}};
+  stuck_after_accesses = 1 << 24;
+  for (const Region& tensor : tensors) stuck_after_accesses += 16 * int64_t(tensor.bytes / tensor.item_bytes);
   dl_iterate_phdr(add_own_library, reinterpret_cast<void*>(launch.run_thread));
 }
 

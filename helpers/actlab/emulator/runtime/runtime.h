@@ -1,6 +1,7 @@
 // What the parts of the runtime share. None of it is instrumented.
 #pragma once
 
+#define EMULATOR_POSITION emulator::Position
 #include <emulator/abi.h>
 
 #include <string>

@@ -39,8 +39,12 @@ struct Exchange {
 
 }  // namespace emulator
 
+// A thread never sees its position change, and reads of a constant cost no hook.
+#ifndef EMULATOR_POSITION
+#define EMULATOR_POSITION const emulator::Position
+#endif
 extern "C" {
-__attribute__((visibility("default"))) extern emulator::Position emulator_position;
+__attribute__((visibility("default"))) extern EMULATOR_POSITION emulator_position;
 }
 
 EMULATOR_API void emulator_launch(const emulator::Launch& launch);

@@ -1,0 +1,78 @@
+"""Check KernelBench solution files, which runs them. Exit 0: right; 1: wrong; 2: could not be judged."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+
+from .. import tasks
+from ..checking.report import Report, printable
+from .isolation import Watcher
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a Python file that defines ModelNew")
+    against = parser.add_mutually_exclusive_group(required=True)
+    against.add_argument("--task", help=f"one of {', '.join(tasks.TASKS)}")
+    against.add_argument("--reference", type=Path, metavar="FILE", help="a Python file that defines Model")
+    parser.add_argument("--strict", action="store_true", help="exit 1 on fragile findings too")
+    parser.add_argument("--json", action="store_true", help="print only a JSON report")
+    parser.add_argument("--time-limit", type=float, default=10, metavar="SECONDS", help="for one call (default: 10)")
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        _validate(options)
+    except (ValueError, OSError) as error:
+        if options.json:
+            print(json.dumps(Report(str(options.files[0]), options.task or "", unjudged=str(error)).to_dict()))
+        raise
+    reports = [_check(file, options) for file in options.files]
+    if options.json:
+        print(json.dumps(_document(reports, options.strict), indent=1))
+    elif len(reports) == 1 and reports[0].unjudged and not reports[0].findings:
+        print(printable(f"{reports[0].candidate} could not be judged: {reports[0].unjudged}"))
+    else:
+        print(*reports, *([_table(reports)] if len(reports) > 1 else []), sep="\n\n")
+    if any(report.verdict == "wrong" or (options.strict and report.findings) for report in reports):
+        return 1
+    return 0 if all(report.ok for report in reports) else 2
+
+
+def _validate(options: argparse.Namespace) -> None:
+    if options.task is not None:
+        tasks.resolve(options.task)
+    if not 0 < options.time_limit < math.inf:
+        raise ValueError(f"--time-limit must be a positive number of seconds, got {options.time_limit}")
+    for file in filter(None, [options.reference, *(options.files if len(options.files) == 1 else [])]):
+        if problem := _unreadable(file):
+            raise FileNotFoundError(f"{file} {problem}")
+
+
+def _unreadable(file: Path) -> str | None:
+    if not file.is_file():
+        return "is not a file" if file.exists() else "does not exist"
+    return "is CUDA source: check it with actlab.check(actlab.load(path).NAME, task)" if file.suffix == ".cu" else None
+
+
+def _check(file: Path, options: argparse.Namespace) -> Report:
+    if problem := _unreadable(file):
+        return Report(str(file), options.task or options.reference.name, unjudged=f"it {problem}")
+    return Watcher(file, options.task, options.reference, options.time_limit).run()
+
+
+def _document(reports: list[Report], strict: bool) -> dict[str, object]:
+    documents = [report.to_dict() | {"ok": report.ok and not (strict and report.findings)} for report in reports]
+    if len(documents) == 1:
+        return documents[0]
+    findings = [finding | {"file": one["candidate"]} for one in documents for finding in one["findings"]]
+    return {"ok": all(one["ok"] for one in documents), "findings": findings, "files": documents}
+
+
+def _table(reports: list[Report]) -> str:
+    rows = [["file", "verdict", "wrong", "fragile"]]
+    for report in reports:
+        kinds = (", ".join(one.kind for one in report.findings if one.level == level) for level in ("wrong", "fragile"))
+        rows.append([report.candidate, report.verdict, *(text or "-" for text in kinds)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

@@ -1,0 +1,2 @@
+def update_docs() -> None:
+    pass

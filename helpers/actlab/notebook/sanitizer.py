@@ -1,0 +1,41 @@
+"""NVIDIA's compute-sanitizer on one call of an operator, in a process that it may spoil."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from torch import Tensor
+
+from ..build import toolchain
+from ..build.library import Operator
+from .excerpts import Excerpt
+
+_CALL = """
+import pickle, sys, torch
+sys.path.insert(0, sys.argv[1])
+from actlab.build.library import Library
+project, name, x = pickle.load(sys.stdin.buffer)
+getattr(Library(project), name)(x.cuda())
+torch.cuda.synchronize()
+"""
+
+
+def compute_sanitizer(operator: Operator, x: Tensor) -> Excerpt:
+    """The tool's first complaint, or its all-clear."""
+    tool = shutil.which("compute-sanitizer")
+    if tool is None or toolchain.device().type != "cuda":
+        return Excerpt("compute-sanitizer", "Not run: it needs a GPU and the full CUDA toolkit.", "text")
+    command = [tool, "--show-backtrace=no", sys.executable, "-c", _CALL, str(Path(__file__).parents[2])]
+    done = subprocess.run(
+        command,
+        input=pickle.dumps((operator._library._project, operator.__name__, x.cpu())),
+        # PyTorch carves tensors out of large blocks, inside which an overrun would look fine.
+        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        capture_output=True,
+    )
+    lines = [line.lstrip("=") for line in done.stdout.decode(errors="replace").splitlines()[1:]]
+    first = "\n".join(line.rstrip() for line in lines).partition("\n\n")[0]
+    return Excerpt("compute-sanitizer", first or done.stderr.decode(errors="replace")[-500:], "text")
