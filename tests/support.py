@@ -59,8 +59,8 @@ def scaling_source(factor="2.0f"):
   if (i < n) y[i] = {factor} * x[i];
 }}
 Tensor scale(Tensor x) {{
-  Tensor y = output_like(x);
-  scale_kernel<<<blocks_for(x.numel(), 4), 4, 0, current_stream(x)>>>(elements<float>(x), elements<float>(y), x.numel());
+  Tensor y = output_like(x); const int64_t n = x.numel();
+  scale_kernel<<<blocks_for(n, 4), 4, 0, current_stream(x)>>>(elements<float>(x), elements<float>(y), n);
   return y;
 }}
 ACTLAB_OPERATOR(scale, "(Tensor x) -> Tensor")

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from support import arguments_for, assert_matches, each_task, python
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import actlab
 from actlab.tasks import TASKS
+from support import arguments_for, assert_matches, each_task, python
 
 IN_PLACE = {"relu": torch.relu_, "leaky_relu": torch.nn.functional.leaky_relu_, "selu": torch.selu_}
 IN_PLACE["swish"] = lambda x: torch.nn.functional.silu(x, inplace=True)
@@ -32,7 +32,11 @@ def test_importing_builds_nothing_and_stays_light(tmp_path):
 @each_task
 def test_opcheck(task, device):
     operator = getattr(torch.ops.actlab, task.name).default
-    for x in (torch.randn(6, 10, device=device), torch.randn(10, 6, device=device).T, torch.randn(6, 20, device=device)[:, ::2]):
+    for x in (
+        torch.randn(6, 10, device=device),
+        torch.randn(10, 6, device=device).T,
+        torch.randn(6, 20, device=device)[:, ::2],
+    ):
         results = torch.library.opcheck(operator, tuple(one.requires_grad_() for one in arguments_for(task, x)))
         assert set(results.values()) == {"SUCCESS"}
 
@@ -66,7 +70,9 @@ def test_export_names_the_fixed_operator(task, device):
             return task.operator(*arguments)
 
     program = torch.export.export(Model(), tuple(arguments_for(task, torch.randn(6, 10, device=device))))
-    assert [str(node.target) for node in program.graph.nodes if node.op == "call_function"] == [f"actlab.{task.name}.default"]
+    assert [str(node.target) for node in program.graph.nodes if node.op == "call_function"] == [
+        f"actlab.{task.name}.default"
+    ]
     assert_trains_like_the_reference(program.module(), task, leaves_for(task, device))
 
 
@@ -93,7 +99,9 @@ def test_inference_mode(task, device):
 def test_checkpointing(task, reentrant, device):
     leaves = leaves_for(task, device)
     checkpoint(task.operator, *leaves, use_reentrant=reentrant).sum().backward()
-    torch.testing.assert_close([leaf.grad for leaf in leaves], list(torch.autograd.grad(task.reference(*leaves).sum(), leaves)))
+    torch.testing.assert_close(
+        [leaf.grad for leaf in leaves], list(torch.autograd.grad(task.reference(*leaves).sum(), leaves))
+    )
 
 
 @each_task

@@ -3,10 +3,10 @@ import pickle
 
 import pytest
 import torch
-from support import ROOT, python
 
 import actlab
 from actlab.tasks import ChainModel
+from support import ROOT, python
 
 PAIRS = [
     (actlab.nn.ReLU(), torch.nn.ReLU()),

@@ -11,7 +11,10 @@ from actlab.tasks import ChainModel
 
 
 def models(width, columns, device):
-    ours, plain = actlab.nn.FusedChain(width, columns, (columns,), tensor_cores=True), ChainModel(width, columns, (columns,))
+    ours, plain = (
+        actlab.nn.FusedChain(width, columns, (columns,), tensor_cores=True),
+        ChainModel(width, columns, (columns,)),
+    )
     ours.load_state_dict(plain.state_dict())
     return ours.to(device), plain.to(device)
 
@@ -99,7 +102,9 @@ def test_gradients_are_right_and_new_weights_are_used(device):
     ours, plain = models(width, columns, device)
     x = torch.randn(rows, width, device=device, requires_grad=True)
     for _ in range(2):
-        got, wanted = (torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()]) for model in (ours, plain))
+        got, wanted = (
+            torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()]) for model in (ours, plain)
+        )
         for own, other in zip(got, wanted, strict=True):
             assert (own - other).norm() < 1e-5 * other.norm()
         for model in (ours, plain):

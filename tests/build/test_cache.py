@@ -11,11 +11,11 @@ import time
 
 import pytest
 import torch
-from support import environment, write_scaling_file
 
 import actlab
 from actlab.build import cache, targets, toolchain
 from actlab.build.source import Source
+from support import environment, write_scaling_file
 
 LOAD = "import sys, actlab, torch; print(actlab.load(sys.argv[1]).scale(torch.ones(2)).tolist())"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, python, scaling_source, write_scaling_file
 
 import actlab
 from actlab._errors import BuildError, UnsupportedError
 from actlab.notebook.magic import build_cell
+from support import ROOT, python, scaling_source, write_scaling_file
 
 
 def scaled(ops):
@@ -22,7 +22,9 @@ def test_an_edit_of_the_file_or_a_header_is_picked_up(tmp_path):
     loaded = []
     for factor, constant in [("FACTOR", 2), ("FACTOR", 3), ("-FACTOR", 3), ("FACTOR", 2)]:
         header.write_text(f"#pragma once\nconstexpr float FACTOR = {constant};\n")
-        file.write_text('#include "factor.cuh"\n#include "elementwise.cuh"\n#include "factor.cuh"\n' + scaling_source(factor))
+        file.write_text(
+            '#include "factor.cuh"\n#include "elementwise.cuh"\n#include "factor.cuh"\n' + scaling_source(factor)
+        )
         loaded.append(actlab.load(file))
     assert [scaled(ops)[0] for ops in loaded] == [2, 3, -3, 2]
 
@@ -58,7 +60,7 @@ def test_a_compile_error_is_short_and_the_same_the_second_time():
 
 
 def test_an_error_in_a_header_points_at_the_header(tmp_path, without_gpu):
-    (tmp_path / "broken.cuh").write_text("#if 0\n#include \"packs.cuh\"\n#endif\nint number = nonsense;\n")
+    (tmp_path / "broken.cuh").write_text('#if 0\n#include "packs.cuh"\n#endif\nint number = nonsense;\n')
     (tmp_path / "mine.cu").write_text('\n#include "broken.cuh"\n')
     with pytest.raises(BuildError, match="broken.cuh, line 4:  int number = nonsense;"):
         actlab.load(tmp_path / "mine.cu")

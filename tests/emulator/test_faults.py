@@ -68,7 +68,11 @@ def test_a_fault_names_its_place(f, mistake, kind, message):
 
 @pytest.mark.parametrize(
     ("blocks", "threads", "message"),
-    [(0, 4, "0 blocks of 4 threads: a grid needs at least 1"), (1, 1025, "at most 1024 threads"), (1, 0, "at least 1 thread")],
+    [
+        (0, 4, "0 blocks of 4 threads: a grid needs at least 1"),
+        (1, 1025, "at most 1024 threads"),
+        (1, 0, "at least 1 thread"),
+    ],
 )
 def test_an_impossible_launch(f, blocks, threads, message):
     with pytest.raises(KernelError, match=f"cannot launch k with .*{message}"):

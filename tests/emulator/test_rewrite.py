@@ -37,7 +37,7 @@ def test_what_is_no_launch_is_left_alone(text):
 
 
 def test_line_numbers_are_kept():
-    text = "k<int,\n 2>\n<<<1,\n2>>>\n(x);\n__shared__ float\n a[2];\nasm(\n\"x\");\nmarker"
+    text = 'k<int,\n 2>\n<<<1,\n2>>>\n(x);\n__shared__ float\n a[2];\nasm(\n"x");\nmarker'
     assert rewrite(text).splitlines().index("marker") == text.splitlines().index("marker")
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DTYPES, VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
 
 import actlab
 from actlab.emulator.session import Session
 from actlab.tasks import TASKS
+from support import DTYPES, VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
 
 SLOPE_ERROR = {8: 1e-14, 4: 2e-6, 2: 1e-4}  # by the bytes of an element
 
@@ -32,7 +32,10 @@ def assert_gradients_match(task, arguments, grad_y):
 @each_task
 @each_dtype
 def test_sizes_and_views_stay_in_bounds(task, dtype, device):
-    inputs = [torch.randn(shape, dtype=dtype, device=device) for shape in [(0,), (1,), (3,), (1025,), (), (0, 5), (5, 0), (600, 3)]]
+    inputs = [
+        torch.randn(shape, dtype=dtype, device=device)
+        for shape in [(0,), (1,), (3,), (1025,), (), (0, 5), (5, 0), (600, 3)]
+    ]
     for x in inputs + [view(torch.randn(37, 53, dtype=dtype, device=device)) for view in VIEWS.values()]:
         with Session():
             assert_gradients_match(task, arguments_for(task, x), torch.randn(x.shape, dtype=dtype, device=device))
@@ -49,7 +52,11 @@ def layouts(draw, shape):
 
 
 @each_task
-@given(data=st.data(), shape=st.lists(st.sampled_from([0, 1, 2, 3, 4, 7, 8, 16, 33]), max_size=3), dtype=st.sampled_from(DTYPES))
+@given(
+    data=st.data(),
+    shape=st.lists(st.sampled_from([0, 1, 2, 3, 4, 7, 8, 16, 33]), max_size=3),
+    dtype=st.sampled_from(DTYPES),
+)
 def test_any_shape_strides_offset_and_dtype(task, device, data, shape, dtype):
     def tensor():
         strides, offset = data.draw(layouts(shape))
@@ -72,7 +79,9 @@ def test_gradcheck(task, device):
 )
 def test_gradient_at_zero(name, wanted, device):
     zeros = [torch.zeros(1, device=device)] * (1 + len(TASKS[name].row_arguments))
-    assert gradients(TASKS[name].operator, zeros, torch.ones(1, device=device))[0].item() == pytest.approx(wanted, rel=1e-4)
+    assert gradients(TASKS[name].operator, zeros, torch.ones(1, device=device))[0].item() == pytest.approx(
+        wanted, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("slope", [0, -0.5, 3.0])
@@ -84,7 +93,10 @@ def test_leaky_gradient_takes_the_slope(slope, device):
 
 def test_the_gradient_of_add_value_is_summed_in_float32_and_repeats(device):
     rows = 20_000 if device.type == "cpu" else 1_000_000
-    arguments = [torch.zeros(rows, 8, dtype=torch.bfloat16, device=device), torch.zeros(8, dtype=torch.bfloat16, device=device)]
+    arguments = [
+        torch.zeros(rows, 8, dtype=torch.bfloat16, device=device),
+        torch.zeros(8, dtype=torch.bfloat16, device=device),
+    ]
     total = gradients(actlab.functional.fused_chain, arguments, torch.ones_like(arguments[0]))[1]
     assert total.tolist() == [torch.tensor(rows / 4).bfloat16().item()] * 8
     arguments = arguments_for(TASKS["fused_chain"], torch.randn(rows, 8, device=device))

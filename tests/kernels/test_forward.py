@@ -6,11 +6,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
 
 import actlab
 from actlab.emulator.session import Session
 from actlab.tasks import TASKS
+from support import VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
 
 load = functools.cache(actlab.load)
 

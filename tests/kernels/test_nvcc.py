@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, environment
 
 from actlab.build import nvcc
 from actlab.build.source import Source
 from actlab.notebook import ptx
+from support import ROOT, environment
 
 
 @pytest.mark.nvcc

@@ -35,4 +35,6 @@ def test_work_left_on_a_side_stream_is_counted():
             return torch.sin(x)
 
     results = actlab.benchmark({"elsewhere": elsewhere}, torch.sin, sizes=[1024])
-    assert results.notes == ["elsewhere leaves work on another stream; its time is the wall clock's, which counts that."]
+    assert results.notes == [
+        "elsewhere leaves work on another stream; its time is the wall clock's, which counts that."
+    ]

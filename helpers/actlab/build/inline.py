@@ -61,12 +61,16 @@ class Builder:
             for name in ("extra_cflags", "extra_cuda_cflags", "extra_ldflags")
         )
         host_flags, nvcc_flags, link_flags = flags
-        project = Project(tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags, True)
+        project = Project(
+            tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags, True
+        )
         self.sources += device
         try:
             with self._building():
                 if options.get("is_python_module", True) and not project.is_python_module:
-                    raise BuildError(f"{project.name} defines no Python module: pass functions=[...], or write a PYBIND11_MODULE")
+                    raise BuildError(
+                        f"{project.name} defines no Python module: pass functions=[...], or write a PYBIND11_MODULE"
+                    )
                 return Library(project) if toolchain.device().type == "cuda" else _emulated(project)
         except BuildError as error:
             self.errors.append(error)
@@ -84,7 +88,9 @@ def _emulated(project: Project) -> Library:
     if isinstance(verdict := opinion.result(), BuildError):
         raise verdict
     if isinstance(library, BuildError):
-        only_device_code_failed = "FAILED" in library.log and "device" in library.log.partition("FAILED")[2].split("\n")[0]
+        only_device_code_failed = (
+            "FAILED" in library.log and "device" in library.log.partition("FAILED")[2].split("\n")[0]
+        )
         if verdict is True and only_device_code_failed and not isinstance(library, UnsupportedError):
             what = diagnostics.first_error(library.log)
             raise UnsupportedError(f"{project.name} needs a GPU: nvcc accepts it, but {LACKS} something: {what}")
@@ -105,7 +111,9 @@ def _nvcc_opinion(project: Project) -> BuildError | bool:
         for source in project.sources:
             nvcc.ptx(source, flags)
     except BuildError as error:
-        is_ours = any(source.name in str(error).partition("\n")[2].partition("The full log")[0] for source in project.sources)
+        is_ours = any(
+            source.name in str(error).partition("\n")[2].partition("The full log")[0] for source in project.sources
+        )
         return error if is_ours and "No such file" not in diagnostics.first_error(error.log) else False
     return True
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, is_grad_enabled  # type: ignore[attr-defined]
+from torch._C import _any_requires_grad, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 

@@ -61,7 +61,9 @@ class Project:
 
     @property
     def is_stable(self) -> bool:
-        return self.mentions("torch/csrc/stable/") and not self.mentions("<ATen/", "<c10/", "<torch/extension.h>", "<torch/types.h>")
+        return self.mentions("torch/csrc/stable/") and not self.mentions(
+            "<ATen/", "<c10/", "<torch/extension.h>", "<torch/types.h>"
+        )
 
 
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.

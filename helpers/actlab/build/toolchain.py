@@ -17,8 +17,7 @@ from .._errors import UnsupportedError
 
 INSTALL_COMPILER = "install g++ (Debian, Ubuntu: `sudo apt install g++`; conda: `cxx-compiler`), or set CXX"
 CLANG_LIMIT = (
-    "With clang as the host compiler the emulator cannot see whether a vector access is aligned; "
-    "g++ can (set CXX=g++)."
+    "With clang as the host compiler the emulator cannot see whether a vector access is aligned; g++ can (set CXX=g++)."
 )
 
 
@@ -67,7 +66,7 @@ def find_nvcc() -> Compiler | None:
 @functools.cache
 def _find_nvcc(home: str | None, search_path: str | None) -> Compiler | None:
     from_pip = [path for folder in site.getsitepackages() for path in Path(folder).glob("nvidia/cu*/bin/nvcc")]
-    places = [home and Path(home, "bin/nvcc"), *from_pip, Path(sys.prefix, "bin/nvcc")]
+    places: list[str | Path | None] = [home and Path(home, "bin/nvcc"), *from_pip, Path(sys.prefix, "bin/nvcc")]
     places += [shutil.which("nvcc", path=search_path), "/usr/local/cuda/bin/nvcc"]
     first = None
     for place in filter(None, places):
@@ -82,8 +81,12 @@ def matches_torch(nvcc: Compiler) -> bool:
     return nvcc.version.split(".")[0] == (torch.version.cuda or "").split(".")[0]
 
 
+def nvcc_requirement() -> str:
+    return f"cuda-toolkit[nvcc,cccl]=={torch.version.cuda or '13.0'}.*"
+
+
 def install_nvcc_command() -> str:
-    return f"pip install 'cuda-toolkit[nvcc,cccl]=={torch.version.cuda or '13.0'}.*'"
+    return f"pip install '{nvcc_requirement()}'"
 
 
 def require_nvcc() -> Compiler:

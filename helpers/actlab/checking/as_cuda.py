@@ -64,7 +64,9 @@ def pretend_cuda(folder: str) -> None:
         return lambda *args, **kwargs: value
 
     for name, value in {"is_cuda": True, "is_cpu": False, "device": _CUDA}.items():
-        setattr(torch.Tensor, name, property(for_callers_in(folder, answering(value), getattr(torch.Tensor, name).__get__)))
+        setattr(
+            torch.Tensor, name, property(for_callers_in(folder, answering(value), getattr(torch.Tensor, name).__get__))
+        )
     for name, value in _ANSWERS.items():
         setattr(torch.cuda, name, for_callers_in(folder, answering(value), getattr(torch.cuda, name)))
     for owner, names in ((torch, _FACTORIES), (torch.Tensor, _METHODS)):

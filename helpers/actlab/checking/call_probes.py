@@ -50,7 +50,10 @@ def race(trial: Trial) -> Iterator[Finding | str]:
     forwards, backwards = (emulated.attempt(inputs.ordinary(trial.problem)[0], reverse=way) for way in (False, True))
     if (miss := forwards or backwards) and not (forwards and backwards):
         order = "in order" if forwards else "in reverse"
-        yield wrong(Miss(miss.line, f"It is wrong only when a block's threads run {order}.", "race", miss.got, miss.wanted), "race")
+        yield wrong(
+            Miss(miss.line, f"It is wrong only when a block's threads run {order}.", "race", miss.got, miss.wanted),
+            "race",
+        )
 
 
 def stream(trial: Trial) -> Iterator[Finding | str]:
@@ -58,7 +61,9 @@ def stream(trial: Trial) -> Iterator[Finding | str]:
     if trial.was_emulated:
         trial.attempt(inputs.ordinary(trial.problem)[0])
         if stray := next((launch for launch in trial.launches if not launch.on_current_stream), None):
-            yield fragile(Miss(trial.shown(line), f"{stray.kernel} is not launched on PyTorch's current stream."), "stream")
+            yield fragile(
+                Miss(trial.shown(line), f"{stray.kernel} is not launched on PyTorch's current stream."), "stream"
+            )
     elif trial.device.type == "cuda":
         candidate, x = trial.problem.functions(arguments["x"])[0], arguments["x"]
         values = x.clone()
@@ -71,7 +76,10 @@ def stream(trial: Trial) -> Iterator[Finding | str]:
                 got = candidate(*arguments.values())
                 torch.cuda.synchronize()
         if miss := trial.compare(line, arguments, got, ROUGH):
-            yield fragile(Miss(miss.line, "On a side stream, it ran before its input was ready.", None, miss.got, miss.wanted), "stream")
+            yield fragile(
+                Miss(miss.line, "On a side stream, it ran before its input was ready.", None, miss.got, miss.wanted),
+                "stream",
+            )
     else:
         yield "streams, which need a GPU or an emulated kernel"
 
@@ -113,7 +121,10 @@ def gradient(trial: Trial) -> Iterator[Finding | str]:
             yield fragile(miss, "no-gradient") if miss.kind in ("no-gradient", "raises") else wrong(miss, "gradient")
             return
         if miss := _gradient_miss(trial, line, expanded=True):
-            yield fragile(Miss(miss.line, f"After y.sum().backward(): {miss.message}", None, miss.got, miss.wanted), "gradient-view")
+            yield fragile(
+                Miss(miss.line, f"After y.sum().backward(): {miss.message}", None, miss.got, miss.wanted),
+                "gradient-view",
+            )
             return
 
 
@@ -146,7 +157,11 @@ def _gradient_miss(trial: Trial, line: str, *, expanded: bool) -> Miss | None:
     pairs = [(name, own, exact) for name, own, exact in zip(leaves, got, wanted, strict=True) if exact is not None]
     for name, own, exact in pairs:
         bad = None if own is None else differs(own, exact, ROUGH) & exact.isfinite()
-        if own is not None and bad is not None and (miss := numbers_miss(shown, f"{name}.grad", arguments["x"], own, exact, bad)):
+        if (
+            own is not None
+            and bad is not None
+            and (miss := numbers_miss(shown, f"{name}.grad", arguments["x"], own, exact, bad))
+        ):
             return Miss(shown, miss.message, "gradient", miss.got, miss.wanted)
     missing = [name for name, own, _ in pairs if own is None]
     return Miss(shown, f"No gradient reaches {', '.join(missing)}.", "no-gradient") if missing else None

@@ -66,7 +66,9 @@ def check_on(device: torch.device, candidate: Callable[..., Any], task: tasks.Ta
     with Progress(f"Checking {report.candidate}"):
         for name in names:
             if not run_probe(name, trial, report):
-                report.not_tried += [] if report.unjudged else ["the remaining checks: restart Python to use the GPU again"]
+                report.not_tried += (
+                    [] if report.unjudged else ["the remaining checks: restart Python to use the GPU again"]
+                )
                 break
     return report
 

@@ -62,7 +62,13 @@ def _on_gpu(trial: Trial, line: str, rows: int) -> Miss | None:
     for start in (0, rows // 2, rows - 1):
         part = arguments | {"x": arguments["x"][start : start + 1]}
         if miss := trial.compare(line, part, got[start : start + 1], ROUGH):
-            return Miss(miss.line, miss.message.replace("y[0,", f"y[{start},").partition(". ")[0] + ".", None, miss.got, miss.wanted)
+            return Miss(
+                miss.line,
+                miss.message.replace("y[0,", f"y[{start},").partition(". ")[0] + ".",
+                None,
+                miss.got,
+                miss.wanted,
+            )
     return None
 
 

@@ -50,7 +50,8 @@ class Report:
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> "Report":
         fields = {name: value for name, value in document.items() if name not in ("ok", "verdict")}
-        return cls(**fields | {"findings": [Finding(**finding) for finding in document["findings"]]})
+        fields["findings"] = [Finding(**finding) for finding in document["findings"]]
+        return cls(**fields)
 
     def _headline(self) -> str:
         fragile = sum(finding.level == FRAGILE for finding in self.findings)

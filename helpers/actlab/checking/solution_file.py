@@ -31,7 +31,7 @@ def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.
     def models(width: int) -> tuple[torch.nn.Module, torch.nn.Module]:
         assert task.model
         columns = width + 4 * (width % 256 != 0)  # not square, so that a swap of the two shows
-        return tuple(seeded(one, width, columns, (columns,)).to(device) for one in (model_class, task.model))  # type: ignore[return-value]
+        return tuple(seeded(one, width, columns, (columns,)).to(device) for one in (model_class, task.model))
 
     return ModelProblem(models, task, None)
 
@@ -41,7 +41,7 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
         module = run_file(path, "reference")
         if missing := [name for name in ("Model", "get_inputs") if not hasattr(module, name)]:
             raise Unjudgeable(f"{path.name} defines no {missing[0]}")
-        settings = getattr(module, "get_init_inputs", list)()
+        settings: list[Any] = getattr(module, "get_init_inputs", list)()
         reference = seeded(module.Model, *settings)
         with torch.device("meta"):  # its inputs may be gigabytes
             sketches = module.get_inputs()
@@ -66,7 +66,12 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
 
 def _is_elementwise(reference: torch.nn.Module, inputs: list[Any]) -> bool:
     """Whether its answers follow their inputs through a shuffle and a change of shape."""
-    if len(inputs) != 1 or not isinstance(inputs[0], Tensor) or inputs[0].dtype != torch.float32 or floating_state(reference):
+    if (
+        len(inputs) != 1
+        or not isinstance(inputs[0], Tensor)
+        or inputs[0].dtype != torch.float32
+        or floating_state(reference)
+    ):
         return False
     x, order = 4 * torch.arange(1.0, 25).sin(), torch.arange(24) * 7 % 24
     try:
@@ -77,7 +82,9 @@ def _is_elementwise(reference: torch.nn.Module, inputs: list[Any]) -> bool:
 
 
 class _OwnInputs(ModelProblem):
-    def __init__(self, pair: tuple[torch.nn.Module, torch.nn.Module], task: Task, get_inputs: Callable[[], list[Any]]) -> None:
+    def __init__(
+        self, pair: tuple[torch.nn.Module, torch.nn.Module], task: Task, get_inputs: Callable[[], list[Any]]
+    ) -> None:
         super().__init__(lambda _: pair, task, None)
         self._get_inputs = functools.cache(lambda: seeded(get_inputs))
         first = self._get_inputs()[0]

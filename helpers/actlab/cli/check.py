@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 from .. import tasks
 from ..checking.report import Report, printable
@@ -62,7 +63,9 @@ def _check(file: Path, options: argparse.Namespace) -> Report:
 
 
 def _document(reports: list[Report], strict: bool) -> dict[str, object]:
-    documents = [report.to_dict() | {"ok": report.ok and not (strict and report.findings)} for report in reports]
+    documents: list[dict[str, Any]] = [
+        report.to_dict() | {"ok": report.ok and not (strict and report.findings)} for report in reports
+    ]
     if len(documents) == 1:
         return documents[0]
     findings = [finding | {"file": one["candidate"]} for one in documents for finding in one["findings"]]

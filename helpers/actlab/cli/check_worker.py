@@ -84,7 +84,9 @@ class Worker:
         trial.announce = lambda line: self._tell(input=line)
         trial.values_failed = self._job["values_failed"]
         trial.own_kernels = [
-            name for source in self._builder.sources for name in re.findall(r"__global__[^;{]*?void\s+(\w+)", source.code)
+            name
+            for source in self._builder.sources
+            for name in re.findall(r"__global__[^;{]*?void\s+(\w+)", source.code)
         ]
         return trial
 
@@ -126,7 +128,9 @@ class Worker:
         else:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             place = f" at line {lines[-1]}" if lines else ""
-            message = str(error) if isinstance(error, BuildError) else f"It raised {type(error).__name__}{place}: {error}"
+            message = (
+                str(error) if isinstance(error, BuildError) else f"It raised {type(error).__name__}{place}: {error}"
+            )
             self._report.findings.append(Finding(WRONG, "build", message, "The file fails before any kernel can run."))
 
     def _time(self, trial: Trial) -> bool:

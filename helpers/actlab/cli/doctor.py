@@ -83,5 +83,7 @@ def _gpu_advice(card: str | None, nvcc: toolchain.Compiler | None) -> list[str]:
     if nvcc is None:
         return [f"There is a GPU, but no nvcc to build for it: {toolchain.install_nvcc_command()}"]
     if not toolchain.matches_torch(nvcc):
-        return [f"nvcc {nvcc.version} does not match torch's CUDA {torch.version.cuda}: {toolchain.install_nvcc_command()}"]
+        return [
+            f"nvcc {nvcc.version} does not match torch's CUDA {torch.version.cuda}: {toolchain.install_nvcc_command()}"
+        ]
     return ["ACTLAB_DEVICE=cpu makes actlab ignore the GPU."] if os.environ.get("ACTLAB_DEVICE") == "cpu" else []

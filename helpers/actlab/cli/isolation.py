@@ -38,7 +38,11 @@ class Watcher:
 
     def _watch_one_child(self, progress: Progress) -> None:
         now: dict[str, Any] = {}
-        job = self._job | {"probes": self._remaining, "report": self.report.to_dict(), "values_failed": self.values_failed}
+        job = self._job | {
+            "probes": self._remaining,
+            "report": self.report.to_dict(),
+            "values_failed": self.values_failed,
+        }
         with tempfile.TemporaryFile() as log, _child(job, log) as (process, events):
             while True:
                 limit = self._limit(now)
@@ -51,7 +55,9 @@ class Watcher:
                 progress.text = f"{'Building' if now.get('building') else 'Checking'} {self.report.candidate}"
                 if "report" in event:
                     self.report, self.values_failed = Report.from_dict(event["report"]), now.get("values_failed")
-                self._remaining = [] if event.get("done") else [n for n in self._remaining if n != event.get("finished")]
+                self._remaining = (
+                    [] if event.get("done") else [n for n in self._remaining if n != event.get("finished")]
+                )
                 if event.get("done") or event.get("restart"):
                     return None
 

@@ -27,8 +27,12 @@ def run(options: argparse.Namespace) -> int:
         root = _course.current()
         if options.copy_only or root.parent == Path(__file__).resolve().parents[1]:
             raise ValueError("say where your copy of the course should go, as in `actlab lab my-course`")
-    if options.copy_only:
-        return 0
+    if not options.copy_only:
+        _become_jupyterlab(root, options)
+    return 0
+
+
+def _become_jupyterlab(root: Path, options: argparse.Namespace) -> None:
     if importlib.util.find_spec("jupyterlab") is None:
         raise ValueError("JupyterLab is not installed: pip install jupyterlab")
     command = [sys.executable, "-m", "jupyterlab", *_settings(root, options)]

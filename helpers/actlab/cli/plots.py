@@ -10,7 +10,11 @@ from ..timing.results import Results
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "results", nargs="*", type=Path, metavar="RESULTS", help="files, or folders of them (default: the recorded runs)"
+        "results",
+        nargs="*",
+        type=Path,
+        metavar="RESULTS",
+        help="files, or folders of them (default: the recorded runs)",
     )
     parser.add_argument("--recorded", action="store_true", help="draw the recorded cards beside RESULTS")
     parser.add_argument("--out", type=Path, default=Path("figures"), metavar="DIR", help="default: figures")

@@ -57,7 +57,9 @@ def main() -> None:
         os.environ.update(ACTLAB_RECORDING="1", ACTLAB_PROGRESS="0", PYTHONPATH=os.pathsep.join(paths))
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         mentions = [f'\\"{name}\\"' for name in options.tasks]
-        chosen = [path for path in _LESSONS if not mentions or any(word in path.read_text("utf-8") for word in mentions)]
+        chosen = [
+            path for path in _LESSONS if not mentions or any(word in path.read_text("utf-8") for word in mentions)
+        ]
         with ThreadPoolExecutor(options.jobs) as pool:
             for lesson in [pool.submit(run_lesson, path) for path in chosen]:
                 lesson.result()

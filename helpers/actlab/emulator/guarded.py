@@ -27,7 +27,7 @@ def span(tensor: Tensor) -> int:
 
 def guarded_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A poisoned tensor with the same shape, strides, dtype and distance from a 256-byte boundary."""
-    skew = tensor.storage_offset() * tensor.element_size() % 256
+    skew = int(tensor.storage_offset()) * tensor.element_size() % 256
     size = skew + span(tensor) + 2 * MARGIN
     return within(torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device), tensor, skew)
 

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_LAUNCH = np.dtype(
-    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8")]
-)
+_LAUNCH = np.dtype([("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8")])
 _ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction")
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
 

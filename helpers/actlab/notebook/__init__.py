@@ -6,4 +6,14 @@ from .exercises import exercise
 from .figures import new_figure, save_figures, slider
 from .sanitizer import compute_sanitizer
 
-__all__ = ["TF32", "BFloat16", "SplitOnce", "compute_sanitizer", "exercise", "new_figure", "ptx", "save_figures", "slider"]
+__all__ = [
+    "TF32",
+    "BFloat16",
+    "SplitOnce",
+    "compute_sanitizer",
+    "exercise",
+    "new_figure",
+    "ptx",
+    "save_figures",
+    "slider",
+]

@@ -55,7 +55,9 @@ def _definitions(text: str) -> dict[str, list[str]]:
     code = code_only(text)
     found: dict[str, list[str]] = {}
     position = 0
-    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#][^{;]*[{;]", re.MULTILINE).search(code, position):
+    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#][^{;]*[{;]", re.MULTILINE).search(
+        code, position
+    ):
         head, position = piece[0], piece.end()
         if head.endswith("{") and not head.startswith("#"):
             position = (partner(code, position - 1) or len(code)) + 1
@@ -64,7 +66,9 @@ def _definitions(text: str) -> dict[str, list[str]]:
         name = re.search(r"(?:struct|#define|using)\s+(\w+)|^[^#]*?(\w+)\s*[(=]", without_template)
         comment = re.search(r"(?:^//.*\n)*\Z", text[: piece.start()], re.MULTILINE)
         if name:
-            found.setdefault(name[1] or name[2], []).append((comment[0] if comment else "") + text[piece.start() : position])
+            found.setdefault(name[1] or name[2], []).append(
+                (comment[0] if comment else "") + text[piece.start() : position]
+            )
     return found
 
 

@@ -37,7 +37,9 @@ def slider(label: str, values: Sequence[Any], start: Any, draw: Callable[[Any], 
     shown: dict[str, Any] = {"text/plain": f"<Slider: {label}>", "image/png": first}
     if os.environ.get("ACTLAB_RECORDING") != "1":  # a stored widget opens as an error message
         control = ipywidgets.SelectionSlider(options=values, value=start, description=label, continuous_update=False)
-        picture = ipywidgets.Image(value=first, format="png", layout={"object_fit": "contain", "align_self": "flex-start"})
+        picture = ipywidgets.Image(
+            value=first, format="png", layout={"object_fit": "contain", "align_self": "flex-start"}
+        )
         control.observe(lambda change: setattr(picture, "value", draw(change.new)._repr_png_()), "value")
         shown = ipywidgets.VBox([control, picture])._repr_mimebundle_() | shown
     display(shown, raw=True)

@@ -51,7 +51,9 @@ def plot_accesses(trace: Trace) -> Figure:
         ]
         colours = [PALETTE[one.block % len(PALETTE)] for one in inside]
         outline = 0 if max(length, shown) <= 128 else 1.2  # keeps tiny boxes visible
-        axes.add_collection(PatchCollection(boxes, facecolors=colours, edgecolors=colours, linewidths=outline, zorder=3))
+        axes.add_collection(
+            PatchCollection(boxes, facecolors=colours, edgecolors=colours, linewidths=outline, zorder=3)
+        )
         marks = [(one.element + k, row(one.launch, one.block, one.thread)) for one in outside for k in range(one.count)]
         axes.plot([x for x, _ in marks], [y for _, y in marks], **_OVERRUN)
         verbs = " and ".join(sorted({"writes" if one.is_write else "reads" for one in own})) or "no access"
@@ -62,7 +64,9 @@ def plot_accesses(trace: Trace) -> Figure:
 
     blocks = max(grid.blocks for grid in trace.launches)
     legend: dict[str, Artist] = {
-        f"block {block}" + (f", {block + len(PALETTE)}, ..." if block + len(PALETTE) < blocks else ""): Patch(color=colour)
+        f"block {block}" + (f", {block + len(PALETTE)}, ..." if block + len(PALETTE) < blocks else ""): Patch(
+            color=colour
+        )
         for block, colour in enumerate(PALETTE[:blocks])
     }
     legend |= {"idle thread": Patch(**_IDLE)} if idle else {}

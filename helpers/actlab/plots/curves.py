@@ -16,7 +16,9 @@ _MOST_NOTES = 3
 
 def plot_speedup(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
     """Eager PyTorch's time over each contender's. Several results stand side by side."""
-    return _plot(results, workload, dtype, "speedup over eager PyTorch", "speedup (×)", lambda _, eager: eager.median_ms)
+    return _plot(
+        results, workload, dtype, "speedup over eager PyTorch", "speedup (×)", lambda _, eager: eager.median_ms
+    )
 
 
 def plot_bandwidth(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
@@ -54,7 +56,9 @@ def _plot(
                 [numerator(one, eager[one.shape]) / getattr(one, quantile) for one in points]
                 for quantile in ("p90_ms", "median_ms", "p10_ms")
             )
-            (handles[name],) = axes.plot(sizes, middle, **({"marker": "_"} if len(points) == 1 else {}) | style)
+            (handles[name],) = axes.plot(sizes, middle, **style)
+            if len(points) == 1 and "marker" not in style:
+                handles[name].set(marker="_", markersize=20)
             axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_locator(LogLocator(base=2 if by_batch else 16 if len(runs) == 1 else 32, numticks=20))

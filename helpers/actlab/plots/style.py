@@ -11,7 +11,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; markers differ as well.
-BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#777777"
+BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#56b4e9",
+    "#cc79a7",
+    "#777777",
+)
 PALETTE = [BLUE, ORANGE, GREEN, PURPLE, SKY, "#8c6d31"]
 
 _KNOWN: dict[str, dict[str, Any]] = {
@@ -39,7 +47,9 @@ class Figure(matplotlib.figure.Figure):
         return f"<Figure: {self.get_suptitle()}>"
 
 
-def new_figure(title: str, columns: int = 1, rows: int = 1, height: float = 4.2, **shared: Any) -> tuple[Figure, list[Axes]]:
+def new_figure(
+    title: str, columns: int = 1, rows: int = 1, height: float = 4.2, **shared: Any
+) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(5.4 + 3.2 * columns, height), dpi=100, layout="constrained", facecolor="white")
     figure.suptitle(title, fontsize=13, fontweight="bold", x=0.01, horizontalalignment="left", parse_math=False)
     panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)

@@ -39,10 +39,10 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
     inputs = [torch.randn(256, 4096), *(torch.randn(4096) for _ in task.row_arguments)]
-    for name in (f"{task.name}_naive", task.name):
+    for label, name in {"naive": f"{task.name}_naive", "tuned": task.name}.items():
         operator = getattr(packaged(task.name, _CPU), name)
         seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))
-        costs[f"emulator, {name} (ns an element)"] = seconds / inputs[0].numel() * 1e9
+        costs[f"emulator, {label} (ns an element)"] = seconds / inputs[0].numel() * 1e9
     return {name: float(f"{value:.3g}") for name, value in costs.items()}
 
 

@@ -29,12 +29,16 @@ def run_suite(task: tasks.Task) -> Results:
     if task.name == "swish":
         written_out["float4"] = operators.swish_float4
     if task.name == "leaky_relu":
-        written_out |= {f"naive, {n} a block": functools.partial(written_out["naive"], block_size=n) for n in BLOCK_SIZES}
+        written_out |= {
+            f"naive, {n} a block": functools.partial(written_out["naive"], block_size=n) for n in BLOCK_SIZES
+        }
 
     results = Results(task.name, provenance(task), [])
     assert task.operator
     # actlab.functional runs the tuned kernel, and differs only in its cost on the host.
-    measure(results, task, written_out | tuned | {"functional": task.operator}, "forward", torch.float32, Forward.shapes[:1])
+    measure(
+        results, task, written_out | tuned | {"functional": task.operator}, "forward", torch.float32, Forward.shapes[:1]
+    )
     measure(results, task, written_out | tuned, "forward", torch.float32, Forward.shapes[1:])
     for dtype in (torch.float16, torch.bfloat16):
         measure(results, task, tuned, "forward", dtype, _SHAPES_IN_16_BITS)

@@ -33,12 +33,12 @@ struct Thread {
   Fiber* fiber;
   unsigned mask;
   uint64_t offer;
-  Exchange received;
 };
 
 std::deque<Fiber> fibers;
 std::vector<Fiber*> idle;
 Thread threads[1024];
+Exchange received[1024];  // apart from the threads, which then fit in the CPU's first cache
 int thread_count, started_count, waiting_count, barrier_votes;
 Thread* current;
 Fiber* current_fiber;
@@ -122,7 +122,7 @@ bool release_warps() {
     }
     for (int lane = 0; complete && lane < 32; ++lane) {
       if (!(exchange.lanes >> lane & 1)) continue;
-      warp[lane].received = exchange;
+      received[warp + lane - threads] = exchange;
       warp[lane].state = State::ready;
       released = true;
     }
@@ -208,7 +208,7 @@ Exchange emulator_meet_warp(unsigned mask, uint64_t value) {
   if (running && !(mask >> (current - threads) % 32 & 1)) {
     fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out");
   }
-  return wait_at(State::at_warp, mask, value).received;
+  return received[&wait_at(State::at_warp, mask, value) - threads];
 }
 
 void emulator_trap(const char* reason) {

@@ -1,0 +1,23 @@
+# From the top of the checkout: micromamba create -f environment.yml (or conda env create).
+name: actlab
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  # With a GPU, make this pytorch-gpu: left to itself, conda can pick the CPU build.
+  - pytorch>=2.10
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cxx-compiler
+  - ninja
+  - numpy
+  - setuptools
+  - matplotlib-base
+  - jupyterlab
+  - ipywidgets
+  - nbval
+  - pytest-xdist
+  - hypothesis
+  - pip
+  - pip:
+      - -e .

@@ -1,0 +1,130 @@
+"""Lesson 07 asserts a finding for each kernel of its gallery. These tests cover what it does not."""
+
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import actlab
+from actlab.checking.causes import CAUSES
+from actlab.tasks import ChainModel
+from lessons import LESSONS, cells, run_cell
+from support import each_task
+
+
+def kinds(report):
+    return [(finding.level, finding.kind) for finding in report.findings]
+
+
+@functools.cache
+def gallery():
+    namespace = {"torch": torch}
+    for cell in cells(LESSONS[7]):
+        if "gallery" in cell.metadata.get("tags", []):
+            run_cell(cell.source, namespace)
+    return namespace
+
+
+@each_task
+def test_pytorchs_operators_and_ours_have_no_finding(task):
+    for candidate in (task.reference, task.operator, *task.baselines.values()):
+        report = actlab.check(candidate, task.name)
+        assert report.ok and not report.findings, report
+
+
+def test_the_gallerys_good_kernel_has_only_the_limits_of_its_host_function():
+    assert kinds(actlab.check(gallery()["good"], F.elu)) == [("fragile", "no-gradient"), ("fragile", "dtype")]
+
+
+@pytest.mark.parametrize("name", ["flipped_sign", "misread_tail"])
+def test_the_line_in_a_finding_can_be_pasted(name):
+    candidate = gallery()[name]
+    (finding,) = [one for one in actlab.check(candidate, F.elu).findings if one.level == "wrong"]
+    pasted = {"torch": torch}
+    exec(finding.input, pasted)
+    assert pasted["x"].numel() <= 2
+    assert candidate(pasted["x"])[0].item() == pytest.approx(float(finding.got), rel=1e-4)
+    assert F.elu(pasted["x"])[0].item() == pytest.approx(float(finding.wanted), rel=1e-4)
+    assert finding.cause
+
+
+def leaves_a_tail(x):
+    torch.relu(x)  # freed at once, so that the next allocation recycles the right answer
+    y = torch.empty_like(x, memory_format=torch.contiguous_format)
+    y.view(-1)[: x.numel() // 4 * 4] = torch.relu(x).flatten()[: x.numel() // 4 * 4]
+    return y
+
+
+def only_matrices(x):
+    rows, columns = x.shape
+    return torch.relu(x)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "task", "level", "kind"),
+    [
+        (lambda x: x.clone(), "relu", "wrong", "values"),
+        (lambda x: 1.0507 * x, "selu", "wrong", "values"),
+        (lambda x: F.leaky_relu(x, 0.011), "leaky_relu", "wrong", "values"),
+        (lambda x, add_value: F.gelu(torch.tanh(F.silu(x))), "fused_chain", "wrong", "values"),
+        (leaves_a_tail, "relu", "wrong", "unwritten"),
+        (torch.relu_, "relu", "wrong", "input-changed"),
+        (lambda x: torch.relu(x).flatten(), "relu", "wrong", "shape"),
+        (lambda x: None, "relu", "wrong", "shape"),
+        (only_matrices, "relu", "wrong", "raises"),
+        (lambda x: torch.relu(x) * (x.numel() <= 1 << 24), "relu", "wrong", "large-size"),
+        (lambda x: x * torch.sigmoid(x).detach(), "swish", "wrong", "gradient"),
+        (lambda x: torch.relu(x.detach()), "relu", "fragile", "no-gradient"),
+        (lambda x: F.gelu(x, approximate="tanh"), F.gelu, "fragile", "approximation"),
+        (lambda x: x * x.exp() / (1 + x.exp()), "swish", "fragile", "extreme"),
+        (lambda x: torch.relu(x + 0 * x.max()), "relu", "fragile", "empty"),
+    ],
+)
+def test_a_python_callable(candidate, task, level, kind):
+    report = actlab.check(candidate, task)
+    assert (level, kind) in kinds(report), report
+    assert report.ok == (level == "fragile")
+    assert kind in CAUSES
+
+
+def test_a_model_runs_on_the_references_weights_and_keeps_its_own():
+    class Renamed(torch.nn.Module):
+        def __init__(self, forgets_bias):
+            super().__init__()
+            self.extra, self.layer, self.forgets_bias = (
+                torch.nn.Parameter(torch.zeros(7)),
+                torch.nn.Linear(12, 7),
+                forgets_bias,
+            )
+            torch.nn.init.zeros_(self.layer.bias)
+
+        def forward(self, x):
+            product = F.linear(x, self.layer.weight, None if self.forgets_bias else self.layer.bias)
+            return F.gelu(torch.tanh(F.silu(product + self.extra)))
+
+    right = Renamed(False)
+    assert not actlab.check(right, "fused_chain").findings
+    assert not right.layer.bias.any()
+    assert kinds(actlab.check(Renamed(True), ChainModel(12, 7, (7,)))) == [("wrong", "values")]
+
+
+def test_a_candidates_text_stays_text():
+    def hostile(x):
+        raise ValueError("<script>alert(1)</script> \x1b[2J")
+
+    hostile.__name__ = "<img src=x>"
+    report = actlab.check(hostile, "relu")
+    assert "<script" not in report._repr_html_() and "<img" not in report._repr_html_()
+    assert "&lt;script&gt;" in report._repr_html_()
+    assert "\x1b" not in repr(report) and "\\x1b[2J" in repr(report)
+
+
+def test_bad_arguments_and_a_failing_reference():
+    with pytest.raises(ValueError, match="unknown task 'gelu': expected one of relu, leaky_relu"):
+        actlab.check(torch.relu, "gelu")
+    with pytest.raises(TypeError, match="must be callable, got str"):
+        actlab.check("relu", "relu")
+    report = actlab.check(torch.relu, lambda x: 1 / 0)
+    assert (report.ok, report.findings) == (False, [])
+    assert "the reference raised ZeroDivisionError" in report.unjudged

@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+import actlab
+from actlab.checking.trace import WarpCounts
+from actlab.notebook.magic import build_cell
+
+CELL = """__global__ void k(const float* x, float* y, int step, int limit) {
+  const int i = thread_index();
+  if (i < limit) y[i] = x[i * step];
+}
+Tensor f(Tensor x, int64_t outputs, int64_t step, int64_t limit, int64_t threads) {
+  Tensor y = new_vector(x, ScalarType::Float, outputs);
+  k<<<blocks_for(outputs, threads), threads>>>(elements<float>(x), elements<float>(y), step, limit);
+  return y;
+}
+ACTLAB_OPERATOR(f, "(Tensor x, int outputs, int step, int limit, int threads) -> Tensor")
+"""
+
+
+@pytest.fixture(scope="module")
+def f():
+    return build_cell(CELL)["f"]
+
+
+def test_idle_threads_unwritten_elements_and_overruns(f, device):
+    short = actlab.trace(f, torch.ones(10, device=device), 10, 1, 9, 4)
+    assert short.idle_threads == [(0, 2, 1), (0, 2, 2), (0, 2, 3)]
+    assert (short.unwritten, short.overruns) == ({"the output": [9]}, [])
+    long = actlab.trace(f, torch.ones(10, device=device), 10, 1, 11, 4)
+    assert [(one.block, one.thread, one.tensor, one.element) for one in long.overruns] == [
+        (2, 2, "x", 10),
+        (2, 2, "the output", 10),
+    ]
+    labels = [[text.get_text() for text in trace.plot().legends[0].texts][3:] for trace in (short, long)]
+    assert labels == [["idle thread", "never written"], ["idle thread", "overrun"]]
+
+
+@pytest.mark.parametrize(("step", "sectors"), [(1, 4), (2, 8), (8, 32), (16, 32)])
+def test_sectors_follow_the_stride(f, step, sectors):
+    trace = actlab.trace(f, torch.ones(64 * step), 64, step, 64, 64)
+    assert trace.warps == [WarpCounts(0, 0, warp, 1, 1, 128, 128, sectors, 4) for warp in range(2)]
+
+
+def test_a_pack_is_one_instruction():
+    (warp,) = actlab.trace(actlab.functional.relu, torch.ones(256, dtype=torch.bfloat16)).warps
+    assert (warp.loads, warp.stores, warp.bytes_read, warp.sectors_read) == (1, 1, 512, 16)
+
+
+def test_too_much_is_refused_with_the_limit(f):
+    with pytest.raises(ValueError, match="at most 1,024 threads.*has 2,048 threads"):
+        actlab.trace(f, torch.ones(2048), 2048, 1, 2048, 256).plot()
+    with pytest.raises(ValueError, match="at most 262,144 accesses"):
+        actlab.trace(f, torch.ones(200_000), 200_000, 1, 200_000, 256)
+    with pytest.raises(ValueError, match="launched no kernel"):
+        actlab.trace(torch.relu, torch.ones(3))

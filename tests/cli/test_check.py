@@ -1,0 +1,169 @@
+"""`actlab check` and `actlab export`. Each file costs a process, so most of these are slow."""
+
+import json
+import re
+
+import pytest
+import torch
+
+import actlab
+from actlab.cli import main
+from lessons import LESSONS, cells
+from support import each_task, python
+
+HEADER = "import os, signal, time, torch\nfrom torch.utils.cpp_extension import load_inline\n"
+
+
+def check(capsys, *arguments):
+    status = main(["check", *map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def kinds(report, level):
+    return [finding["kind"] for finding in report["findings"] if finding["level"] == level]
+
+
+def write(folder, forward, before="", name="solution.py"):
+    (folder / name).write_text(
+        f"{HEADER}{before}\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        {forward}\n"
+    )
+    return folder / name
+
+
+def classic():
+    (cell,) = [cell.source for cell in cells(LESSONS[7]) if cell.source.startswith("CLASSIC")]
+    return re.search(r"'''(.*)'''", cell, re.DOTALL)[1]
+
+
+def exported(folder, capsys, *arguments):
+    assert main(["export", *arguments, "--out", str(folder / "exported.py")]) == 0
+    capsys.readouterr()
+    return folder / "exported.py"
+
+
+def test_bad_requests_get_one_line_and_status_2(tmp_path, capsys):
+    (tmp_path / "empty.py").write_text("print('noise')")
+    requests = {
+        "missing.py does not exist": [tmp_path / "missing.py", "--task", "relu"],
+        "unknown task 'gelu'": [tmp_path / "empty.py", "--task", "gelu"],
+        "defines no ModelNew": [tmp_path / "empty.py", "--task", "relu"],
+    }
+    for message, arguments in requests.items():
+        assert main(["check", *map(str, arguments)]) == 2
+        (line,) = "".join(capsys.readouterr()).splitlines()
+        assert message in line
+
+
+def test_a_crash_and_a_hang_cost_one_finding_each(tmp_path, capsys):
+    forward = """print("noise")
+        if x.numel() == 1025: os.kill(os.getpid(), signal.SIGSEGV)
+        if x.numel() == 0: time.sleep(600)
+        return torch.relu(x.nan_to_num())"""
+    status, report = check(capsys, write(tmp_path, forward), "--task", "relu", "--time-limit", 5)
+    assert (status, report["ok"]) == (1, False)
+    assert (kinds(report, "wrong"), kinds(report, "fragile")) == (["crash", "no-launch"], ["non-finite", "empty"])
+    assert "SIGSEGV" in report["findings"][0]["message"] and "1026" in report["findings"][0]["input"]
+    assert "no answer within 5 s" in report["findings"][2]["message"]
+
+
+def test_an_export_passes(tmp_path, capsys):
+    file = exported(tmp_path, capsys, "relu")
+    assert "actlab" not in re.findall(r"^(?:import|from) (\w+)", file.read_text(), re.MULTILINE)
+    status, report = check(capsys, file, "--task", "relu", "--strict")
+    assert (status, report["findings"]) == (0, [])
+    assert bool(report["speed"]) == (actlab.device().type == "cuda") != ("speed" in report["not_tried"])
+
+
+def test_export_keeps_a_file_that_differs(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("precious")
+    assert main(["export", "relu", "--out", str(tmp_path / "mine.py")]) == 2
+    assert "pass --force" in capsys.readouterr().err
+    assert (tmp_path / "mine.py").read_text() == "precious"
+
+
+@pytest.mark.slow
+@each_task
+def test_every_export_passes(task, tmp_path, capsys):
+    status, report = check(capsys, exported(tmp_path, capsys, task.name), "--task", task.name)
+    assert (status, report["findings"]) == (0, [])
+    print(*report["speed"], sep="\n")
+
+
+@pytest.mark.slow
+def test_the_tensor_core_export_passes(tmp_path, capsys):
+    status, report = check(capsys, exported(tmp_path, capsys, "fused_chain", "--tensor-cores"), "--task", "fused_chain")
+    assert (status, report["findings"]) == (0, [])
+    print(*report["speed"], sep="\n")
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+def test_an_export_runs_without_actlab(tmp_path, capsys):
+    exported(tmp_path, capsys, "selu")
+    code = "import sys, torch, exported; y = exported.ModelNew()(-torch.ones(1).cuda())"
+    code += "; print(f'{y.item():.5f}', 'actlab' in sys.modules)"
+    done = python("-c", code, cwd=tmp_path, TORCH_EXTENSIONS_DIR=tmp_path)
+    assert done.stdout == "-1.11133 False\n", done.stderr
+
+
+@pytest.mark.slow
+def test_the_lessons_classic_file_takes_its_cuda_path(tmp_path, capsys):
+    (tmp_path / "classic.py").write_text(classic())
+    status, report = check(capsys, tmp_path / "classic.py", "--task", "relu")
+    assert (status, kinds(report, "wrong")) == (0, [])
+    assert {"non-finite", "stream", "view", "dtype", "no-gradient", "32-bit-index"} <= set(kinds(report, "fragile"))
+    assert check(capsys, tmp_path / "classic.py", "--task", "relu", "--strict")[0] == 1
+    (tmp_path / "problem.py").write_text(
+        "import torch\nModel = torch.nn.SELU\nget_inputs = lambda: [torch.rand(4096, 393216)]\nget_init_inputs = list"
+    )
+    status, report = check(capsys, tmp_path / "classic.py", "--reference", tmp_path / "problem.py")
+    assert (status, kinds(report, "wrong")) == (1, ["values"])
+
+
+@pytest.mark.slow
+def test_a_fall_back_hides_nothing(tmp_path, capsys, without_gpu):
+    def catching(source):
+        build = f"load_inline('k', '', {source!r}, is_python_module=False, no_implicit_headers=True)"
+        return f"try:\n    {build}\nexcept Exception:\n    pass"
+
+    files = [
+        write(tmp_path, "return torch.relu(x)", catching("__global__ void k() { oops; }"), "broken.py"),
+        write(tmp_path, "return torch.relu(x)", catching("#include <mma.h>"), "tensor_core.py"),
+        write(tmp_path, "return torch.relu(x.cuda().to('cuda') + torch.zeros(1, device=x.device)[0])", name="plain.py"),
+        tmp_path / "missing.py",
+    ]
+    assert main(["check", *map(str, files), "--task", "relu"]) == 1
+    output = capsys.readouterr().out
+    table = [re.split(r"  +", line)[1:3] for line in output.splitlines()[-4:]]
+    assert table == [
+        ["wrong", "build"],
+        ["could not be judged", "-"],
+        ["wrong", "no-launch"],
+        ["could not be judged", "-"],
+    ]
+    assert "the emulator lacks <mma.h>" in output and "cuda_sources, line 1" in output
+
+
+@pytest.mark.slow
+def test_a_reference_that_is_not_elementwise_is_tried_on_its_own_inputs(tmp_path, capsys):
+    problem = (
+        "import torch\nModel = torch.nn.Softmax\nget_inputs = lambda: [torch.rand({})]\nget_init_inputs = lambda: [1]"
+    )
+    solution = tmp_path / "solution.py"
+    solution.write_text("import torch\nModelNew = lambda dim: torch.nn.Softmax(0)")
+    (tmp_path / "problem.py").write_text(problem.format("8, 16"))
+    status, report = check(capsys, solution, "--reference", tmp_path / "problem.py")
+    assert (status, kinds(report, "wrong")) == (1, ["values", "no-launch"])
+    assert report["findings"][0]["input"].startswith("x = get_inputs()[0]")
+    (tmp_path / "problem.py").write_text(problem.format("4096, 393216"))
+    status, report = check(capsys, solution, "--reference", tmp_path / "problem.py")
+    assert status == 2 and "1,610,612,736 elements" in report["unjudged"]
+
+
+@pytest.mark.slow
+def test_load_builds_a_classic_pybind_file(tmp_path):
+    source = re.search(r'"""(.*)"""', classic(), re.DOTALL)[1]
+    binding = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("relu", &relu); }'
+    (tmp_path / "classic.cu").write_text(f"#include <torch/extension.h>\n{source}\n{binding}")
+    x = torch.randn(1025, device=actlab.device())
+    assert torch.equal(actlab.load(tmp_path / "classic.cu").relu(x), torch.relu(x))

@@ -1,0 +1,81 @@
+import pytest
+
+from actlab.build import toolchain
+from actlab.notebook import exercise
+from actlab.notebook.magic import build_cell
+from lessons import exercises
+from support import scaling_source
+
+each_exercise = pytest.mark.parametrize("one", list(exercises()), ids=lambda one: one.name)
+
+# The usual wrong answer to each, as a change to its solution, and what the check must then say.
+MISTAKES = {
+    "01-relu6": ("fminf(fmaxf(x[i], 0.0f), 6.0f)", "fminf(x[i], 6.0f)", "For x = -1, y[0] is -1, wanted 0"),
+    "01-looping_relu": ("i < n; i += stride", "i <= n; i += stride", "read element 1 (byte offset 4) of x"),
+    "02-hardshrink": ("<= limit", "< limit", "For x = -2, y[0] is -2, wanted 0"),
+    "02-prelu": ("i % width", "i / width", "wanted"),
+    "03-elu": ("expm1f(x[i])", "x[i] > -1e-7f ? x[i] : expf(x[i]) - 1.0f", "For x = -1e-06"),
+    "03-softplus": (
+        "fmaxf(x[i], 0.0f) + log1pf(expf(-fabsf(x[i])))",
+        "log1pf(expf(fminf(x[i], 88.0f)))",
+        "is 88, wanted 100",
+    ),
+    "04-hardswish": ("fmax(x + Real(3), Real(0))", "x + Real(3)", "For x = -5"),
+    "04-square": ("first + 4 <= n", "first < n", "read elements 0 to 3 (byte offset 0) of x, which has 1"),
+    "05-mish": ("log1pf(expf(x[i]))", "logf(expf(x[i]))", "For x = -1"),
+    "05-bias_gelu": ("erff(v * 0.70710678f)", "tanhf(0.79788456f * (v + 0.044715f * v * v * v))", "wanted -0.15866"),
+    "06-relu6": ("x > 0 && x < 6", "x > 0", "x.grad"),
+    "06-gelu": ("grad_y * (phi", "(phi", "x.grad"),
+    "08-low_half": ("__half2float(__float2half_rn(x[i]))", "truncf(x[i])", "wanted"),
+    "08-scale_rows": ("__shfl_xor_sync", "__shfl_down_sync", "wanted"),
+}
+
+
+@pytest.fixture
+def quick(monkeypatch, without_gpu):
+    """nvcc takes several seconds a cell, so the slow test asks it."""
+    monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
+
+
+def test_each_kernel_lesson_has_two_with_a_folded_hint():
+    assert [one.name for one in exercises()] == list(MISTAKES)
+    assert [name[:2] for name in MISTAKES] == sorted(["01", "02", "03", "04", "05", "06", "08"] * 2)
+    assert all("<details><summary>Hint</summary>" in one.text for one in exercises())
+
+
+@each_exercise
+def test_the_stub_fails_and_names_an_input(one, quick):
+    verdict = one.verdict(one.stub)
+    assert not verdict.solved
+    assert "wanted" in verdict.text and "Input: x = " in verdict.text
+
+
+@each_exercise
+def test_the_solution_shown_passes(one, quick):
+    verdict = one.verdict(one.solution)
+    assert verdict.solved, verdict
+
+
+@each_exercise
+def test_the_usual_mistake_fails(one, quick):
+    right, mistaken, message = MISTAKES[one.name]
+    assert right in one.solution
+    verdict = one.verdict(one.solution.replace(right, mistaken))
+    assert not verdict.solved
+    assert message in verdict.text
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+@each_exercise
+def test_the_solution_passes_with_nvcc_and_on_a_gpu_if_there_is_one(one):
+    verdict = one.verdict(one.solution)
+    assert verdict.solved, verdict
+
+
+@pytest.mark.nvcc
+def test_what_only_a_host_compiler_accepts_is_not_solved(without_gpu):
+    scale = build_cell("float two() { return 2; }\n" + scaling_source("two()"))["scale"]
+    verdict = exercise(scale, lambda x: 2 * x)
+    assert not verdict.solved
+    assert "nvcc rejects it" in verdict.text and "cell, line 5" in verdict.text

@@ -1,0 +1,56 @@
+"""What nbval does not look at."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+
+import actlab
+from actlab.tasks import TASKS
+from lessons import LESSONS, cells
+from support import ROOT, python
+
+each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
+
+
+@each_lesson
+def test_is_stored_fully_run_and_clean(lesson):
+    code = [cell for cell in cells(lesson) if cell.cell_type == "code"]
+    outputs = [output for cell in code for output in cell.outputs]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))  # else nbval compares nothing
+    assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not re.search(r"[\"' (]/(home|root|tmp|opt|usr)/", lesson.read_text("utf-8"))
+    assert lesson.stat().st_size < 1 << 20
+
+
+@pytest.mark.parametrize("page", [*LESSONS, ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    text = "\n".join(cell.source for cell in cells(page)) if page.suffix == ".ipynb" else page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]+\.\w+)(?:#([\w-]+))?\)", text):
+        assert (page.parent / target).is_file()
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_recorded_run_has_every_workload_and_dtype(task):
+    groups = actlab.recorded(task).groups()
+    assert groups[:5] == [
+        *(("forward", dtype) for dtype in ("float32", "float16", "bfloat16")),
+        *(("training", dtype) for dtype in ("float32", "bfloat16")),
+    ]
+
+
+@pytest.mark.slow
+def test_a_broken_formula_fails_its_lesson_in_the_check_cell(tmp_path):
+    for folder in ("notebooks", "kernels"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    kernel = tmp_path / "kernels/relu.cu"
+    kernel.write_text(kernel.read_text().replace("y[i] = x[i] < 0.0f ?", "y[i] = x[i] < 0.0f || x[i] > 5.0f ?"))
+    done = python("-m", "pytest", "--nbval", "notebooks/01_relu.ipynb", cwd=tmp_path)
+    code = [cell.source for cell in nbformat.read(LESSONS[1], 4).cells if cell.cell_type == "code"]
+    check_cell = next(number for number, source in enumerate(code) if "actlab.check" in source)
+    assert f"FAILED notebooks/01_relu.ipynb::Cell {check_cell}" in done.stdout
+    assert "relu_naive against relu: wrong" in done.stdout

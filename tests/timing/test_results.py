@@ -1,0 +1,106 @@
+import dataclasses
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import actlab
+from actlab.timing import recordings
+from support import ROOT
+
+FIXTURE = Path(__file__).with_name("results_version_1.json")
+
+
+def test_a_version_1_file_opens_whole_and_is_written_back_the_same(tmp_path):
+    results = actlab.Results.load(FIXTURE)
+    assert (results.task, results.provenance.card, len(results.measurements)) == ("relu", "NVIDIA H200", 10)
+    assert results.largest()["naive"].shape == (4096, 393216)
+    results.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FIXTURE.read_text())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_by_another_editor_opens(tmp_path, encoding):
+    (tmp_path / "saved.json").write_bytes(FIXTURE.read_text().replace("\n", "\r\n").encode(encoding))
+    assert actlab.Results.load(tmp_path / "saved.json") == actlab.Results.load(FIXTURE)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: "", "is empty"),
+        (lambda text: text[:12], "is truncated"),
+        (lambda text: text[:-20], "is truncated"),
+        (lambda text: "a,b\n1,2", "not an actlab results file"),
+        (lambda text: "[1]", "not an actlab results file"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2, newer than this actlab's 1"),
+        (lambda text: text.replace('"card"', '"cord"'), "results.provenance lacks card"),
+        (lambda text: text.replace('"p10_ms": ', '"p10_ms": -'), r"measurements\[0\] has an impossible time"),
+        (lambda text: text.replace('"dtype": "float32"', '"dtype": 32'), r"measurements\[0\].dtype should be str"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, change, message):
+    (tmp_path / "bad.json").write_text(change(FIXTURE.read_text()))
+    with pytest.raises(ValueError, match=f"bad.json .*{message}"):
+        actlab.Results.load(tmp_path / "bad.json")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    (tmp_path / "old.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        actlab.Results.load(FIXTURE).save(tmp_path / "old.json")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.json", "old")]
+
+
+def test_a_figure_says_what_it_shows():
+    results = actlab.recorded("relu")
+    stale = dataclasses.replace(results, provenance=dataclasses.replace(results.provenance, kernels="other"))
+    caption = " ".join(actlab.plot_speedup(stale).get_supxlabel().split())
+    assert f"Recorded run, not this machine: {results.provenance.card}" in caption
+    assert "the kernel sources have changed since" in caption
+    assert "Recorded" not in actlab.plot_speedup(actlab.Results.load(FIXTURE)).get_supxlabel()
+
+
+def test_the_curves_are_the_ratios_and_the_bandwidths():
+    results = actlab.Results.load(FIXTURE)
+    times = results.largest()
+    speedup, bandwidth = (
+        plot(results).axes[0].lines[3].get_ydata()[-1] for plot in (actlab.plot_speedup, actlab.plot_bandwidth)
+    )
+    assert speedup == pytest.approx(times["eager"].median_ms / times["naive"].median_ms)
+    assert bandwidth == pytest.approx(4096 * 393216 * 8 / 1e9 / (times["naive"].median_ms / 1e3))
+
+
+def test_without_a_gpu_only_the_courses_own_kernels_get_recorded_times(tmp_path, without_gpu):
+    edited = tmp_path / "relu.cu"
+    edited.write_text((ROOT / "kernels/relu.cu").read_text().replace("256", "64"))
+    contenders = {"slow": actlab.load("relu").relu_naive, "naive": actlab.load(edited).relu_naive, "tuned": torch.relu}
+    results = actlab.benchmark(contenders, "relu")
+    assert results.is_recording and list(results.largest()) == ["eager", "torch.compile", "copy", "slow"]
+    assert results.largest()["slow"].median_ms == actlab.recorded("relu").largest()["naive"].median_ms
+    assert results.notes == ["naive was not timed: that needs a GPU.", "tuned was not timed: that needs a GPU."]
+    assert recordings.origin(functools.partial(contenders["slow"], x=1)) == "relu_naive(x=1)"
+    with pytest.raises(RuntimeError, match="timing against sin needs a GPU"):
+        actlab.benchmark({"mine": torch.sin}, torch.sin)
+
+
+@pytest.mark.parametrize(
+    ("contenders", "options", "message"),
+    [
+        (torch.relu, {}, "expected contenders such as"),
+        ({"eager": torch.relu}, {}, "is the name of a baseline"),
+        ({}, {"sizes": [0]}, "positive whole number"),
+        ({}, {"dtypes": [torch.int8]}, "floating-point dtypes"),
+        ({}, {"workload": "model"}, "relu has no workload 'model': expected one of forward, training"),
+    ],
+)
+def test_a_bad_request_names_the_cause(contenders, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        actlab.benchmark(contenders, "relu", **options)
