@@ -113,7 +113,7 @@ def _launches_own_kernel(trial: Trial, x: str) -> bool:
 
 def gradient(trial: Trial) -> Iterator[Finding | str]:
     shapes = [] if trial.problem.own_inputs else [inputs.wave(trial.problem, (3, 8))]
-    for x in [*shapes, inputs.ordinary(trial.problem)[0]]:
+    for x in [*shapes, *inputs.ordinary(trial.problem)]:
         if trial.attempt(x):
             continue
         line = trial.problem.line(x, False)

@@ -149,6 +149,6 @@ def problem_for(candidate: Function, task: Task) -> Problem:
         model = seeded(task.model, in_features, out_features, (out_features,))
         return ModelProblem(lambda _: (candidate, model), task, in_features)
     if isinstance(reference, torch.nn.Module) and (weights := floating_state(reference)):
-        first = next(iter(weights.values()))
+        first = max(weights.values(), key=Tensor.dim)  # the first matrix, if there is one
         return ModelProblem(lambda _: (candidate, reference), task, first.shape[-1] if first.numel() > 1 else None)
     return Problem(candidate, task)
