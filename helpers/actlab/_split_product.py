@@ -31,7 +31,7 @@ def slice_length(width: int, outputs: int = 1 << 23) -> int:
     with its root. Slices of at most 11.4 root(width) terms keep the first below the second."""
     longest = 1 << int(math.log2(11.4 * math.sqrt(width)))
     # With few outputs cuBLAS cuts its float32 sums too, and is the more accurate for it.
-    return max(64, longest // (4 if outputs < 1 << 21 else 2 if outputs < 1 << 23 else 1))
+    return max(64, longest >> sum(outputs < 1 << power for power in (19, 21, 23)))
 
 
 def split(ops: Any, matrix: Tensor, *, is_weight: bool) -> Halves:

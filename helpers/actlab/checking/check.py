@@ -89,9 +89,9 @@ def run_probe(name: str, trial: Trial, report: Report) -> bool:
                     _note(report, result)
                 else:
                     add_finding(name, result, trial, report)
-    except (UnsupportedError, Unjudgeable) as error:
+    except (UnsupportedError, Unjudgeable, torch.OutOfMemoryError) as error:
         if probe.needs_right_values:
-            _note(report, f"{probe.title} ({error})")
+            _note(report, f"{probe.title} ({str(error).partition('. ')[0]})")
             return True
         report.unjudged = str(error)
         return False

@@ -1,6 +1,7 @@
 """Runs a candidate on one input, under guard, and says how its answer missed, if it did."""
 
 import contextlib
+import re
 import time
 import traceback
 import warnings
@@ -63,7 +64,10 @@ class Trial:
 
     def arguments(self, line: str) -> dict[str, Any]:
         self.announce(self.shown(line))
-        values = self.problem.arguments(line.replace("{to}", ""))
+        # Made on the CPU, so that reports are the same everywhere, unless that would take seconds.
+        is_large = re.search(r"arange\(1.0, \d{8}", line)
+        with self.device if is_large else contextlib.nullcontext():
+            values = self.problem.arguments(line.replace("{to}", ""))
         return {name: guarded_copy(v, self.device) if isinstance(v, Tensor) else v for name, v in values.items()}
 
     def attempt(
@@ -123,8 +127,8 @@ class Trial:
         if isinstance(error, KernelError):
             return Miss(self.shown(line), str(error), error.kind)
         text = (str(error).strip().splitlines() or [""])[0][:300]
-        if isinstance(error, torch.OutOfMemoryError):
-            raise UnsupportedError(f"this machine ran out of memory: {text}")
+        if isinstance(error, torch.OutOfMemoryError) or ": out of memory on " in text:
+            raise UnsupportedError("this machine ran out of memory")
         if self.isolated and self.device.type == "cpu" and (name := other_gpu_library(error)):
             raise UnsupportedError(f"it needs a GPU: the emulator lacks {name}")
         try:
@@ -141,7 +145,7 @@ class Trial:
 
         try:
             return self.problem.functions(arguments["x"])[1](*map(prepared, arguments.values()))
-        except Unjudgeable:
+        except (Unjudgeable, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise ReferenceFailed(f"the reference raised {type(error).__name__}: {error}") from None

@@ -103,7 +103,9 @@ def measure(
                 fits = needed <= torch.cuda.mem_get_info()[0]
                 if fits:
                     measure_size(results, WORKLOADS[workload](task, shape, dtype), contenders)
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # an extension's allocation fails with a plain error
+                    raise
                 fits = False
             if not fits:
                 size = " x ".join(map(str, shape))
@@ -132,9 +134,9 @@ def measure_size(results: Results, workload: Forward, contenders: Mapping[str, C
             if error_of(calls[name]) == math.inf and name != COMPILED:
                 note(f"{name} is not timed in {_name(dtype)} at every size: {WRONG_RESULT}.")
                 del calls[name]
-        except (torch.OutOfMemoryError, torch.AcceleratorError):
-            raise
         except Exception as error:
+            if isinstance(error, torch.AcceleratorError) or "out of memory" in str(error):
+                raise
             note(f"{name} is not timed in {_name(dtype)} at every size: {(str(error).splitlines() or [''])[0]}")
             del calls[name]
 

@@ -74,9 +74,12 @@ def _wall_seconds(call: Call) -> float:
 
 
 def _host_seconds(calls: Mapping[str, Call], walls: Mapping[str, float]) -> dict[str, float]:
-    """How long Python is held by one call. A batch is too short to fill the device's queue."""
+    """How long Python is held by one call. A batch is too short to fill the device's queue.
+
+    The fastest batch counts, since whatever else the host does can only add time.
+    """
     batches: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(21 if max(walls.values()) < 1e-3 else 3):
+    for _ in range(41 if max(walls.values()) < 1e-3 else 3):
         for name, call in calls.items():
             count = int(np.clip(2e-3 / walls[name], 1, 100))
             torch.cuda.synchronize()
@@ -84,7 +87,7 @@ def _host_seconds(calls: Mapping[str, Call], walls: Mapping[str, float]) -> dict
             for _ in range(count):
                 call()
             batches[name].append((time.perf_counter() - start) / count)
-    return {name: statistics.median(seconds) for name, seconds in batches.items()}
+    return {name: min(seconds) for name, seconds in batches.items()}
 
 
 def _peak_bytes(call: Call) -> int:
