@@ -59,7 +59,7 @@ def test_a_learner_runs_lesson_1_and_solves_an_exercise(address, page):
             address.partition("/lab")[0] + "/api/contents"
         )
 
-    page.get_by_text("01_relu.ipynb", exact=True).dblclick()
+    page.locator(".jp-DirListing-item", has_text="01_relu.ipynb").dblclick()
     page.get_by_role("heading", name="1. ReLU").wait_for()
     page.get_by_text("| Idle").wait_for()
     notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")

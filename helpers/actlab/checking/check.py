@@ -64,12 +64,11 @@ def check_on(device: torch.device, candidate: Callable[..., Any], task: tasks.Ta
     report = Report(tasks.name_of(candidate, "the candidate"), task.name)
     trial = Trial(problem_for(candidate, task), device)
     with Progress(f"Checking {report.candidate}"):
-        for name in names:
-            if not run_probe(name, trial, report):
-                report.not_tried += (
-                    [] if report.unjudged else ["the remaining checks: restart Python to use the GPU again"]
-                )
-                break
+        finished = all(run_probe(name, trial, report) for name in names)
+    if not finished and not report.unjudged:
+        report.not_tried.append("the remaining checks: restart Python to use the GPU again")
+    elif device.type == "cuda":
+        torch.cuda.empty_cache()  # the large sizes took gigabytes
     return report
 
 

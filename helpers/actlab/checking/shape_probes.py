@@ -41,6 +41,7 @@ def large_sizes(trial: Trial) -> Iterator[Finding | str]:
         return  # already wrong at this size
     for size in _LARGE + (_LARGE_ON_GPU if trial.device.type == "cuda" else []):
         if trial.device.type == "cuda":
+            torch.cuda.empty_cache()
             affordable = 12 * 4 * size < torch.cuda.mem_get_info()[0]
         else:
             affordable = trial.seconds * size / last_good < _SECONDS_FOR_ONE_RUN

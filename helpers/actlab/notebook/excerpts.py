@@ -29,9 +29,10 @@ class Excerpt:
         formatter = HtmlFormatter(noclasses=True, nowrap=True, style="default")
         code = pygments.highlight(self.text, get_lexer_by_name(self.language), formatter)
         frame = "border:1px solid #ccc;border-radius:4px;padding:.5em .8em;background-color:#f8f8f8;color:#111"
+        text = "margin:.3em 0 0;background-color:#f8f8f8;color:#111;font-size:12px;white-space:pre;overflow-x:auto"
         return (
             f'<div style="{frame}"><small style="color:#666">{html.escape(self.title)}</small>'
-            f'<pre style="margin:.3em 0 0;background-color:#f8f8f8;color:#111">{code}</pre></div>'
+            f'<pre style="{text}">{code}</pre></div>'
         )
 
 

@@ -140,7 +140,7 @@ class Results:
         return "\n".join([*lines, *([""] if self.notes else []), *self.notes])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return f'<pre style="margin:0;white-space:pre;overflow-x:auto">{html.escape(repr(self))}</pre>'
 
 
 def _parse(kind: Any, value: Any, where: str) -> Any:

@@ -55,4 +55,4 @@ EMULATOR_API void* emulator_dynamic_shared();
 EMULATOR_API void* emulator_malloc(size_t bytes);
 EMULATOR_API void emulator_free(void* address);
 EMULATOR_API void emulator_allow_bulk(size_t bytes);
-EMULATOR_API [[noreturn]] void emulator_trap(const char* reason);
+EMULATOR_API __attribute__((noreturn)) void emulator_trap(const char* reason);
