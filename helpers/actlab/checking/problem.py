@@ -65,12 +65,11 @@ class ModelProblem(Problem):
         self._buffers: set[str] = set()
 
     def fit(self, shape: Shape) -> Shape:
-        if self._width is None and len(shape) > 1 and shape[-1] <= 1024:
-            return shape
-        if len(shape) > 1 and math.prod(shape) <= 4096:
-            return (*shape[:-1], self._width or shape[-1])
+        # Narrow, because a model may do its matrix product in an emulated kernel too.
         count = math.prod(shape)
-        width = self._width or (count if 0 < count <= 257 else 36)
+        if len(shape) > 1 and (count <= 4096 or (self._width is None and shape[-1] < 4)):
+            return (*shape[:-1], self._width or (shape[-1] if shape[-1] <= 65 else 64 + shape[-1] % 4))
+        width = self._width or (count if count <= 257 else 32 + count % 4)
         return (count if self._width and count <= 33 else -(-count // width), width)
 
     def line(self, x: str, plain: bool) -> str:

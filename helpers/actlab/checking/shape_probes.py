@@ -15,7 +15,8 @@ from .report import Finding
 from .trial import Miss, ReferenceFailed, Trial
 
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
-_RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,), (65537, 2)]
+_TALL = (65537, 2)  # more rows than a grid has blocks along y
+_RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,), _TALL]
 _LARGE = [(1 << 20) + 4096, (1 << 24) + 4096]  # whole blocks, so that only the size can be at fault
 _LARGE_ON_GPU = [(1 << 26) + 4096, (1 << 28) + 4096]
 _SECONDS_FOR_ONE_RUN, _SECONDS_TO_SHRINK = 6.0, 1.0
@@ -25,6 +26,9 @@ def sizes(trial: Trial) -> Iterator[Finding | str]:
     seen: set[str | None] = set()
     last_good = 0
     for shape in [*((size,) for size in _SIZES), *_RANKS]:
+        if shape == _TALL and not _is_affordable(trial, math.prod(shape)):
+            yield f"{_TALL[0]:,} rows"
+            return
         # Both signs, so that each element is wanted nonzero at least once.
         miss = _attempt(trial, shape) or (_attempt(trial, shape, -4) if math.prod(shape) < 2000 else None)
         if miss and miss.kind not in seen:
@@ -36,16 +40,11 @@ def sizes(trial: Trial) -> Iterator[Finding | str]:
 
 
 def large_sizes(trial: Trial) -> Iterator[Finding | str]:
-    last_good = 1 << 16
+    last_good = 1 << 15
     if _attempt(trial, (last_good,)):
         return  # already wrong at this size
     for size in _LARGE + (_LARGE_ON_GPU if trial.device.type == "cuda" else []):
-        if trial.device.type == "cuda":
-            torch.cuda.empty_cache()
-            affordable = 12 * 4 * size < torch.cuda.mem_get_info()[0]
-        else:
-            affordable = trial.seconds * size / last_good < _SECONDS_FOR_ONE_RUN
-        if not affordable:
+        if not _is_affordable(trial, size):
             yield f"a full run on {size:,} elements"
             return
         if miss := _attempt(trial, (size,)):
@@ -104,6 +103,15 @@ def dtypes(trial: Trial) -> Iterator[Finding | str]:
             if miss := _attempt_variant(trial, f"{inputs.wave(trial.problem, shape)}.{method}()", ".float()"):
                 yield fragile(miss, "dtype")
                 return
+
+
+def _is_affordable(trial: Trial, elements: int) -> bool:
+    """On a GPU by its free memory, and on a CPU by the time that the last run took."""
+    if trial.device.type == "cuda":
+        torch.cuda.empty_cache()
+        return 12 * 4 * elements < torch.cuda.mem_get_info()[0]
+    seconds = _SECONDS_FOR_ONE_RUN if trial.problem.is_elementwise else _SECONDS_FOR_ONE_RUN / 3
+    return trial.seconds * elements / max(trial.elements, 1) < seconds
 
 
 def _matrix(*shape: int) -> str:

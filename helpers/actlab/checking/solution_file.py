@@ -30,7 +30,7 @@ def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.
 
     def models(width: int) -> tuple[torch.nn.Module, torch.nn.Module]:
         assert task.model
-        columns = width + 4 * (width % 256 != 0)  # not square, so that a swap of the two shows
+        columns = width + 4 * (width % 32 != 0)  # not square, so that a swap of the two shows
         return tuple(seeded(one, width, columns, (columns,)).to(device) for one in (model_class, task.model))
 
     return ModelProblem(models, task, None)

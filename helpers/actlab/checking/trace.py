@@ -1,11 +1,13 @@
 """Which thread touched which element, recorded on the emulator."""
 
+import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -119,7 +121,7 @@ def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
         raise ValueError("nothing to trace: the call launched no kernel from actlab.load or a %%cuda cell")
     trace = Trace([], {}, [], [], [])
     for number, call in enumerate(session.calls, 1):
-        _add_call(trace, call, f" (call {number})" if len(session.calls) > 1 else "")
+        _add_call(trace, _without_rereads(call), f" (call {number})" if len(session.calls) > 1 else "")
     if (threads := sum(grid.blocks * grid.threads_per_block for grid in trace.launches)) > ACCESS_LIMIT:
         raise _too_large(f"the launch has {threads:,} threads")
     return trace
@@ -127,6 +129,13 @@ def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
 
 def _too_large(what: str) -> ValueError:
     return ValueError(f"a trace holds at most {ACCESS_LIMIT:,} accesses, and {what}: trace a smaller input")
+
+
+def _without_rereads(call: Call) -> Call:
+    """nvcc reads `x[i] < 0 ? 0 : x[i]` once. An unoptimised host build may read it twice."""
+    places = call.accesses[["launch", "block", "thread", "region", "offset", "bytes", "is_write"]]
+    repeated = np.append(False, places[1:] == places[:-1])[: len(places)] & (places["is_write"] == 0)
+    return dataclasses.replace(call, accesses=call.accesses[~repeated])
 
 
 def _add_call(trace: Trace, call: Call, suffix: str) -> None:

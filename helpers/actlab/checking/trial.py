@@ -54,7 +54,7 @@ class Trial:
         self.isolated = isolated  # in a process of its own, which may be lost
         self.announce: Callable[[str], None] = lambda line: None
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
-        self.seconds = 0.0  # of the last run
+        self.seconds, self.elements = 0.0, 0  # of the last run
         self.values_failed: str | None = None  # the kind of the finding, if ordinary values gave one
         self.own_kernels: list[str] = []  # names in a solution file's source
         self.was_emulated = False  # on a GPU, that means that each small call is rehearsed first
@@ -87,6 +87,7 @@ class Trial:
         candidate, _ = self.problem.functions(arguments["x"])
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
         before = {name: value.detach().clone() for name, value in tensors.items()}
+        self.elements = arguments["x"].numel()
         with self.guarded(line, reverse=reverse) as made:
             got = candidate(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
