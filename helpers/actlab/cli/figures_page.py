@@ -96,7 +96,8 @@ def _card_section(runs: list[Results]) -> str:
             ["Task", "eager", "`actlab.load`", "`actlab.functional`", "compiled"],
             ([run.task, *(f"{call[name]:.1f}" for name in callers)] for run, call in zip(runs, calls, strict=True)),
         ),
-        "**Builds and the emulator**, on that machine's CPU:",
-        _table(["Task", *runs[0].costs], ([run.task, *map(str, run.costs.values())] for run in runs)),
     ]
+    if costed := [run for run in runs if run.costs]:
+        rows = [[run.task, *map(str, run.costs.values())] for run in costed]
+        parts += ["**Builds and the emulator**, on that machine's CPU:", _table(["Task", *costed[0].costs], rows)]
     return "\n\n".join(parts)
