@@ -127,7 +127,7 @@ def _emulator_digest() -> str:
 
 def _nvcc_flags(project: Project) -> list[str]:
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in toolchain.architectures()]
-    flags += ["-lineinfo", "-Xcompiler=-O1,-fvisibility=hidden"]
+    flags += ["-lineinfo", "--threads=2", "-Xcompiler=-O1,-fvisibility=hidden"]
     flags += stable_nvcc_flags(project.sources) if project.is_stable else []
     return [*flags, *project.nvcc_flags]
 
