@@ -34,7 +34,8 @@ __device__ void map_mask_byte(Step step, const T* x, T* y, unsigned& mask, int64
 }
 
 template <class Formula, class T>
-__global__ void save_signs_kernel(Formula formula, const T* x, T* y, uint8_t* signs, int64_t n, bool aligned) {
+__global__ void save_signs_kernel(Formula formula, const T* x, T* y, uint8_t* signs, int64_t n,
+                                  bool aligned) {
   if (thread_index() * 8 >= n) return;
   unsigned mask = 0;
   const auto step = [=](Wide<T> value, int bit, unsigned& bits) {
