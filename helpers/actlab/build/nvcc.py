@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,9 @@ from .._progress import Progress
 from . import cache, diagnostics, toolchain
 from .source import Source, digest
 
-TORCH_INCLUDE = Path(torch.__file__).with_name("include")
+# Some of conda's builds keep the headers in the environment's own include folder.
+_INCLUDES = [Path(torch.__file__).with_name("include"), Path(sys.base_prefix, "include")]
+TORCH_INCLUDE = next((folder for folder in _INCLUDES if (folder / "torch").is_dir()), _INCLUDES[0])
 
 # Targeting 2.10 makes a newer call fail here, and not later on a machine with an older torch.
 STABLE_FLAGS = ["-std=c++17", "-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
