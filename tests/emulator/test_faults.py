@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from actlab._errors import KernelError
+from actlab._errors import BuildError, KernelError
 from actlab.build import toolchain
 from actlab.notebook.magic import build_cell
 
@@ -22,10 +22,12 @@ __global__ void k(const float* x, float* y, int n, int mistake) {
   if (mistake == 9) for (int j = 0; j < n; j += n - 10) y[0] += x[j];
   if (mistake == 10) { if (i == 0) __syncthreads(); else __shfl_sync(0xf, 1, 0); }
   if (mistake == 11 && i < 8) y[i] = tile[i];
+  if (mistake == 12) assert(i < n);
   if (mistake == 0 && i < n) y[i] = x[i];
 }
 Tensor f(Tensor x, int64_t mistake, int64_t blocks, int64_t threads) {
   Tensor y = output_like(x);
+  if (mistake == 13) blocks /= x.numel() / 256;
   k<<<blocks, threads>>>(elements<float>(x), elements<float>(y), x.numel(), mistake);
   return y;
 }
@@ -51,11 +53,15 @@ def f(without_gpu):
         (8, "crash", "block 0, thread 0 divided an integer by zero"),
         (9, "hang", "block 0, thread 0 is stuck in a loop"),
         (10, "deadlock", "block 0, thread 1 waits in a shuffle"),
+        (12, "crash", "block 2, thread 2 failed assert(i < n)"),
+        (13, "crash", "f: the host code divided an integer by zero"),
     ],
 )
 def test_a_fault_names_its_place(f, mistake, kind, message):
     if kind == "misaligned" and toolchain.host_compiler().is_clang:
         pytest.skip(toolchain.CLANG_LIMIT)
+    if mistake == 13 and toolchain.host_compiler().is_clang:
+        pytest.skip("clang cannot throw from a division")
     x = torch.arange(10.0)
     with pytest.raises(KernelError) as caught:
         f(x, mistake)
@@ -86,3 +92,8 @@ def test_a_view_ends_where_it_ends_and_not_where_its_base_does(f):
 
 def test_memory_that_nobody_wrote_reads_as_nan(f):
     assert f(torch.ones(10), 11).isnan().all()
+
+
+def test_a_forgotten_return_does_not_build():
+    with pytest.raises(BuildError, match=r"return(.|\n)*cell, line 2:"):
+        build_cell('Tensor f(Tensor x) { Tensor y = output_like(x); }\nACTLAB_OPERATOR(f, "(Tensor x) -> Tensor")')

@@ -60,6 +60,11 @@ class Project:
         return self.mentions("PYBIND11_MODULE")
 
     @property
+    def warning_flag(self) -> str:
+        """A forgotten `return` crashes Python. Others' files must build just as they do without actlab."""
+        return "-Werror=return-type" if self.mentions("ACTLAB_OPERATOR") else "-w"
+
+    @property
     def is_stable(self) -> bool:
         return self.mentions("torch/csrc/stable/") and not self.mentions(
             "<ATen/", "<c10/", "<torch/extension.h>", "<torch/types.h>"
@@ -127,13 +132,13 @@ def _emulator_digest() -> str:
 
 def _nvcc_flags(project: Project) -> list[str]:
     flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in toolchain.architectures()]
-    flags += ["-lineinfo", "--threads=2", "-Xcompiler=-O1,-fvisibility=hidden"]
+    flags += ["-lineinfo", "--threads=2", f"-Xcompiler=-O1,-fvisibility=hidden,{project.warning_flag}"]
     flags += stable_nvcc_flags(project.sources) if project.is_stable else []
     return [*flags, *project.nvcc_flags]
 
 
 def _emulator_flags(project: Project, target: Target, host: toolchain.Compiler) -> list[str]:
-    flags = emulator_flags.compile_flags(checked=target is Target.CHECKED, clang=host.is_clang)
+    flags = [*emulator_flags.compile_flags(checked=target is Target.CHECKED, clang=host.is_clang), project.warning_flag]
     if not project.is_stable and not any(_BEYOND_TENSORS.search(source.code) for source in project.all_sources):
         flags.append(f"-I{emulator_flags.LEAN_TORCH}")
     given = [*project.host_flags, *project.nvcc_flags]

@@ -22,7 +22,7 @@ RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"
 
 
 def compile_flags(*, checked: bool, clang: bool) -> list[str]:
-    flags = [f"-I{INCLUDE}", "-w", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"]
+    flags = [f"-I{INCLUDE}", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"]
     # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
     flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"]
     flags += [f"-D{name}={stand_in}" for name, stand_in in _STAND_INS.items()]
@@ -33,6 +33,7 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
     # Optimised only so far that each access in the source stays one access of the same width.
     if clang:
         return [*flags, "-fsanitize=thread", "-O0", "-gline-tables-only", "-gdwarf-4"]
+    flags.append("-fnon-call-exceptions")  # lets the runtime throw from a division by zero in host code
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
 
 

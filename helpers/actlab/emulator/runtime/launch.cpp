@@ -73,6 +73,21 @@ class Running {
   }
 };
 
+// Outside a launch there is no fiber to abandon, so the handler throws through the host function.
+void trap_host_division(bool wanted) {
+  static struct sigaction previous;
+  static bool is_trapping = false;
+  if (wanted == is_trapping) return;
+  is_trapping = wanted;
+  struct sigaction action{};
+  action.sa_flags = SA_NODEFER;
+  action.sa_handler = [](int) {
+    note_fault("crash", nullptr);
+    throw std::runtime_error("the host code divided an integer by zero");
+  };
+  wanted ? sigaction(SIGFPE, &action, &previous) : sigaction(SIGFPE, &previous, nullptr);
+}
+
 }  // namespace
 
 std::string coordinates(uint3 index, dim3 size) {
@@ -119,6 +134,7 @@ void emulator_allow_bulk(size_t bytes) {
 
 EMULATOR_API void emulator_configure(const Settings* wanted) {
   settings = *wanted;
+  trap_host_division(settings.checked);
   launches.clear();
   fault = {};
 }
