@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -68,6 +69,16 @@ def test_a_figure_says_what_it_shows():
     assert "Recorded" not in actlab.plot_speedup(actlab.Results.load(FIXTURE)).get_supxlabel()
 
 
+def test_panels_of_different_tasks_name_them():
+    figure = actlab.plot_speedup([actlab.recorded("relu"), actlab.recorded("selu")])
+    titles = [axes.get_title() or axes.get_title("left") for axes in figure.axes]
+    assert [title.partition(", NVIDIA")[0] for title in titles if title] == ["relu", "selu"]
+
+
+def test_sizes_may_come_from_numpy(without_gpu):
+    assert actlab.benchmark({}, "relu", sizes=2 ** np.arange(10, 14)).groups() == [("forward", "float32")]
+
+
 def test_the_curves_are_the_ratios_and_the_bandwidths():
     results = actlab.Results.load(FIXTURE)
     times = results.largest()
@@ -97,6 +108,7 @@ def test_without_a_gpu_only_the_courses_own_kernels_get_recorded_times(tmp_path,
         (torch.relu, {}, "expected contenders such as"),
         ({"eager": torch.relu}, {}, "is the name of a baseline"),
         ({}, {"sizes": [0]}, "positive whole number"),
+        ({}, {"sizes": 1024}, "sizes to be a list"),
         ({}, {"dtypes": [torch.int8]}, "floating-point dtypes"),
         ({}, {"workload": "model"}, "relu has no workload 'model': expected one of forward, training"),
     ],

@@ -66,7 +66,8 @@ def _plot(
         axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _short(size)))
         axes.set_xlabel("batch size (rows)" if by_batch else "tensor size (elements)")
         if len(runs) > 1:
-            axes.set_title(run.provenance.card, fontsize=10, parse_math=False)
+            task = f"{run.task}, " if any(other.task != run.task for other in runs) else ""
+            axes.set_title(task + run.provenance.card, fontsize=10, parse_math=False)
     panels[0].set_ylim(0, 1.08 * max(axes.dataLim.ymax for axes in panels))
     panels[0].set_ylabel(unit)
     labels = _LABELS | ({COPY: "copy of five passes"} if first.workload == "training" else {})

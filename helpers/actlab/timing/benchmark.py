@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import numbers
 import os
 import subprocess
 import warnings
@@ -36,6 +37,8 @@ def benchmark(
     """
     resolved, dtypes = tasks.resolve(task), list(dtypes) if isinstance(dtypes, Iterable) else [dtypes]
     _validate(contenders, resolved, dtypes, workload)
+    if sizes is not None and not isinstance(sizes, Iterable):
+        raise TypeError(f"expected sizes to be a list, such as [1024], got {sizes!r}")
     shapes = WORKLOADS[workload].shapes if sizes is None else [_shape(size) for size in sizes]
     # `make record` sets the variable, so that the lessons show the very run that ships.
     is_on_record = tasks.is_course_task(resolved) and all(map(recordings.origin, contenders.values()))
@@ -64,9 +67,9 @@ def _validate(contenders: Mapping[str, Contender], task: tasks.Task, dtypes: lis
 
 def _shape(size: int | Sequence[int]) -> Shape:
     shape = tuple(size) if isinstance(size, Sequence) else (size,)
-    if not shape or not all(isinstance(length, int) and length > 0 for length in shape):
+    if not shape or not all(isinstance(length, numbers.Integral) and int(length) > 0 for length in shape):
         raise ValueError(f"expected a size to be a positive whole number, or a shape of them, got {size!r}")
-    return shape if len(shape) > 1 else shape_of(shape[0])
+    return tuple(map(int, shape)) if len(shape) > 1 else shape_of(int(shape[0]))
 
 
 def _name(dtype: torch.dtype) -> str:
