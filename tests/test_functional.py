@@ -132,6 +132,44 @@ def test_a_forward_mode_tangent_is_not_dropped(device):
         actlab.functional.selu(forward_ad.make_dual(x, x))
 
 
+@each_task
+def test_vmap_keeps_the_gradient(task, device):
+    x, *rest = leaves_for(task, device)
+    over_rows = torch.vmap(task.operator, (0, *[None] * len(rest)))
+    assert_trains_like_the_reference(over_rows, task, [x, *rest])
+    over_columns = torch.vmap(task.operator, (1, *[0] * len(rest)), out_dims=1)
+    assert_trains_like_the_reference(over_columns, task, [x, *rest])
+
+
+def test_a_loaded_operator_does_not_drop_a_gradient_under_vmap(device):
+    swish, x = actlab.load("swish").swish, torch.randn(3, 4, device=device)
+    swish(x)
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.vmap(swish)(x.requires_grad_())
+
+
+@each_task
+def test_a_hook_may_hand_back_the_saved_tensor_in_another_layout(task, device):
+    x = torch.randn(2, 3, 4, 5, device=device).to(memory_format=torch.channels_last)
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.contiguous(), lambda saved: saved):
+        assert_trains_like_the_reference(task.operator, task, [one.requires_grad_() for one in arguments_for(task, x)])
+
+
+def test_a_slope_may_be_a_tensor(device):
+    x = torch.tensor([-1.0, 1.0], device=device, requires_grad=True)
+    actlab.functional.leaky_relu(x, torch.tensor(0.25)).sum().backward()
+    assert x.grad.tolist() == [0.25, 1]
+
+
+def test_a_0_dimensional_add_value_does_not_widen_the_result(device):
+    x, add_value = torch.ones(3, dtype=torch.float16, device=device), torch.tensor(1.0, device=device)
+    torch.testing.assert_close(
+        actlab.functional.fused_chain(x, add_value), TASKS["fused_chain"].reference(x, add_value)
+    )
+    with pytest.raises(TypeError, match="add_value to be a torch.Tensor, got NoneType"):
+        actlab.functional.fused_chain(x, None)
+
+
 def test_an_operator_without_backward_raises(device):
     y = actlab.load("relu").relu_naive(torch.randn(3, device=device, requires_grad=True))
     with pytest.raises(NotImplementedError, match="relu_naive has no backward"):

@@ -63,3 +63,10 @@ def test_two_ranks_train_from_a_cold_cache(tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     done = python(*launcher, ROOT / "tests/train_two_ranks.py", ACTLAB_CACHE_DIR=tmp_path, GLOO_SOCKET_IFNAME="lo")
     assert done.stdout.count("gradients agree") == 2, done.stderr
+
+
+def test_fx_traces_the_modules():
+    model = torch.nn.Sequential(actlab.nn.FusedChain(4, 4, 4), actlab.nn.Swish(inplace=True), actlab.nn.ReLU())
+    x = torch.randn(3, 4, requires_grad=True)
+    traced, plain = (torch.autograd.grad(one(x).sum(), x) for one in (torch.fx.symbolic_trace(model), model))
+    torch.testing.assert_close(traced, plain)

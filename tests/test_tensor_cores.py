@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import actlab
 from actlab import _split_product
@@ -133,3 +134,11 @@ def test_compiles_to_one_graph(device):
     torch.testing.assert_close(torch.autograd.grad(compiled(x).sum(), x), torch.autograd.grad(plain(x).sum(), x))
     with torch.no_grad():
         torch.testing.assert_close(compiled(x), plain(x))
+
+
+def test_a_frozen_model_does_not_drop_a_tangent():
+    model, x = models(5, 4, "cpu")[0].requires_grad_(False), torch.ones(3, 5)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        model(forward_ad.make_dual(x, x))
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.func.jvp(model, (x,), (x,))

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_compiling
 
 from .build.gradients import Differentiable, Rule, with_layout
@@ -30,9 +30,17 @@ class Activation:
         backward = self._define("_backward", backward_schema, self._gradients, with_layout)
         self._rule = Rule(name, self._below_autograd, with_signs, backward)
         _LIBRARY.impl(name, self._with_autograd, "Autograd")
+        torch.library.register_vmap(self.fixed, self._batched, lib=_LIBRARY)
 
     def call(self, x: Tensor, *rest: Any) -> Tensor:
-        if is_compiling() or type(x) is not Tensor or x.is_meta or _len_torch_dispatch_stack() or _is_tracing():
+        if (
+            is_compiling()
+            or type(x) is not Tensor
+            or x.is_meta
+            or _len_torch_dispatch_stack()
+            or _is_tracing()
+            or _are_functorch_transforms_active()
+        ):
             if not is_compiling() and not torch.overrides.is_tensor_like(x):
                 raise TypeError(f"{self.name}: expected a torch.Tensor, got {type(x).__name__}")
             return self.fixed(x, *rest)
@@ -42,7 +50,8 @@ class Activation:
 
     def call_in_place(self, x: Tensor, *rest: Any) -> Tensor:
         """By way of copy_, which gives autograd its version check and its rules for views and leaves."""
-        keeps_x = not self.saves_signs and torch.is_grad_enabled() and getattr(x, "requires_grad", False)
+        may_need_gradient = getattr(x, "requires_grad", False) is not False  # torch.fx cannot tell
+        keeps_x = may_need_gradient and torch.is_grad_enabled() and not self.saves_signs
         y = self.call(x.clone() if keeps_x else x, *rest)
         return x.copy_(y)
 
@@ -68,6 +77,16 @@ class Activation:
     def _below_autograd(self, *arguments: Any) -> Tensor:
         with torch._C._AutoDispatchBelowAutograd():
             return self.fixed(*arguments)
+
+    def _batched(self, info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+        """The rule for torch.vmap. One launch serves a batch of x, but not a batch of the other tensors."""
+        if all(dim is None for dim in dims[1:]):
+            return self.fixed(arguments[0].movedim(dims[0], 0), *arguments[1:]), 0
+        samples = [
+            [value] * info.batch_size if dim is None else value.unbind(dim)
+            for value, dim in zip(arguments, dims, strict=True)
+        ]
+        return torch.stack(list(map(self.fixed, *samples))), 0
 
     def _output(self, x: Tensor, *rest: Any) -> Tensor:
         if x.dtype not in _DTYPES:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _split_product, functional
 from .build.library import packaged
@@ -23,8 +24,13 @@ def applies(x: Tensor, weight: Tensor) -> bool:
         and weight.numel() > 0
         and not torch.is_autocast_enabled(x.device.type)
         # When tracing, the operator decides at run time, so that a dynamic batch stays one graph.
-        and (torch.compiler.is_compiling() or _split_product.is_faster(x, weight))
+        and (torch.compiler.is_compiling() or (_split_product.is_faster(x, weight) and not _is_transformed()))
     )
+
+
+def _is_transformed() -> bool:
+    """Under forward mode or torch.func, the operator below would drop derivatives in silence."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def linear_chain(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor) -> Tensor:

@@ -4,6 +4,7 @@
 """
 
 from torch import Tensor
+from torch.overrides import is_tensor_like
 
 from ._operators import Activation
 
@@ -34,4 +35,9 @@ def swish(x: Tensor, inplace: bool = False) -> Tensor:
 
 def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
     """hardtanh(gelu(tanh(swish(x + add_value)))), with add_value along the last dimension."""
+    if not isinstance(add_value, Tensor):
+        if not is_tensor_like(add_value):
+            raise TypeError(f"fused_chain: expected add_value to be a torch.Tensor, got {type(add_value).__name__}")
+    elif add_value.dim() == 0 and isinstance(x, Tensor) and x.dim() > 0 and x.is_floating_point():
+        add_value = add_value.to(x.dtype)  # as in PyTorch, a 0-dimensional tensor does not widen the result
     return _fused_chain.call(x, add_value)

@@ -25,11 +25,13 @@ def with_layout(backward: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel pairs elements by their place in memory, and a gradient can arrive with any strides."""
 
     def call(strides: Sequence[int], grad_y: Tensor, *arguments: Any) -> Any:
-        if grad_y.stride() != tuple(strides):
-            grad_y = grad_y.new_empty_strided(grad_y.shape, strides).copy_(grad_y)
-        return backward(grad_y, *arguments)
+        return backward(_laid_out(grad_y, strides), *arguments)
 
     return call
+
+
+def _laid_out(x: Tensor, strides: Sequence[int]) -> Tensor:
+    return x if x.stride() == tuple(strides) else x.new_empty_strided(x.shape, strides).copy_(x)
 
 
 class Differentiable(torch.autograd.Function):
@@ -37,7 +39,7 @@ class Differentiable(torch.autograd.Function):
     def forward(ctx: Any, rule: Rule, x: Tensor, *rest: Any) -> Tensor:
         y, saved = rule.with_signs(x, *rest) if rule.with_signs else (rule.forward(x, *rest), x)
         ctx.save_for_backward(saved, *(value for value in rest if isinstance(value, Tensor)))
-        ctx.rule, ctx.strides = rule, y.stride()
+        ctx.rule, ctx.strides, ctx.saved_strides = rule, y.stride(), saved.stride()
         ctx.constants = {place: value for place, value in enumerate(rest) if not isinstance(value, Tensor)}
         return y
 
@@ -45,6 +47,8 @@ class Differentiable(torch.autograd.Function):
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
         rule, saved = ctx.rule, ctx.saved_tensors
         arguments = list(saved)
+        if saved[0].stride() != ctx.saved_strides and saved[0].shape == grad_y.shape:  # a hook offloaded it
+            arguments[0] = _laid_out(saved[0], ctx.strides)
         for place, value in ctx.constants.items():
             arguments.insert(1 + place, value)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, is_grad_enabled
+from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -44,9 +44,11 @@ def packaged(name: str, device: torch.device) -> "Library":
 
 
 def needs_gradients(*arguments: Any) -> bool:
-    """Forward-mode tangents count too, so that they meet an error and are not silently dropped."""
+    """Tangents count too, and so do gradients that vmap hides, so that they meet an error and are not dropped."""
     if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
         return True
+    if _are_functorch_transforms_active():
+        arguments += tuple(torch.func.debug_unwrap(value) for value in arguments if isinstance(value, Tensor))
     return is_grad_enabled() and _any_requires_grad(*arguments)
 
 
@@ -115,7 +117,7 @@ class Operator:
         # The whole call costs microseconds, so the common case asks as little as it can.
         x = args[0] if args else None
         if type(x) is Tensor and x.is_cuda and self._on_gpu and not (x.requires_grad or kwargs or sessions):
-            if len(args) == 1 and forward_ad._current_level < 0:
+            if len(args) == 1 and forward_ad._current_level < 0 and not _are_functorch_transforms_active():
                 return self._on_gpu(x)
             if not needs_gradients(*args):
                 return self._on_gpu(*args)
@@ -141,7 +143,11 @@ class Operator:
         defaults = {one.name: one.default_value for one in rest if one.has_default_value()}
         if set(defaults | kwargs) != {one.name for one in rest}:
             raise TypeError(f"the arguments do not fit {self.__name__}({str(schema).partition('(')[2]}")
-        return [*args, *((defaults | kwargs)[one.name] for one in rest)]
+        values = [*args, *((defaults | kwargs)[one.name] for one in rest)]
+        for place, (one, value) in enumerate(zip(schema.arguments, values, strict=False)):
+            if isinstance(value, Tensor) and str(one.type) in ("float", "int", "bool"):
+                values[place] = value.item()  # it stands for a number, and gets no gradient
+        return values
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._on_gpu and not sessions and args and getattr(args[0], "is_cuda", False):
