@@ -12,6 +12,7 @@ from . import functional
 FULL_SHAPE = (4096, 393216)
 TRAINING_SHAPE = (32768, 8192)
 MODEL_BATCH, MODEL_WIDTH = 1024, 8192
+_OTHER_SLOPES = (("negative_slope", 0.2), ("negative_slope", 3.0))
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Task:
     row_arguments: tuple[str, ...] = ()  # tensors after x, each with one value for every column of x
     baselines: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)  # beyond eager, compile, copy
     model: type[torch.nn.Module] | None = None  # the reference behind a linear layer, if the task has one
+    other_settings: tuple[tuple[str, float], ...] = ()  # keywords of the reference, away from their defaults
 
 
 def _swish(x: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ TASKS = {
     task.name: task
     for task in (
         Task("relu", torch.relu, functional.relu),
-        Task("leaky_relu", F.leaky_relu, functional.leaky_relu),
+        Task("leaky_relu", F.leaky_relu, functional.leaky_relu, other_settings=_OTHER_SLOPES),
         Task("selu", torch.selu, functional.selu),
         Task("swish", _swish, functional.swish, baselines={"F.silu": F.silu}),
         Task("fused_chain", _chain, functional.fused_chain, ("add_value",), model=ChainModel),

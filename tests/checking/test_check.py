@@ -8,7 +8,12 @@ import torch.nn.functional as F
 
 import actlab
 from actlab.checking.causes import CAUSES
-from actlab.tasks import ChainModel
+from actlab.checking.check import run_probe
+from actlab.checking.report import Report
+from actlab.checking.solution_file import problem_for_task
+from actlab.checking.trial import Trial
+from actlab.notebook.magic import build_cell
+from actlab.tasks import TASKS, ChainModel
 from lessons import LESSONS, cells, run_cell
 from support import each_task
 
@@ -107,6 +112,63 @@ def test_a_model_runs_on_the_references_weights_and_keeps_its_own():
     assert not actlab.check(right, "fused_chain").findings
     assert not right.layer.bias.any()
     assert kinds(actlab.check(Renamed(True), ChainModel(12, 7, (7,)))) == [("wrong", "values")]
+
+
+def findings_of_a_model_class(model_class, task):
+    report = Report("ModelNew", task)
+    trial = Trial(problem_for_task(model_class, TASKS[task], actlab.device()), actlab.device())
+    for name in ("values", "sizes", "wide", "settings"):
+        run_probe(name, trial, report)
+    return [(finding.level, finding.kind, finding.message.partition(":")[0]) for finding in report.findings]
+
+
+@pytest.mark.parametrize(("side", "columns"), [("output", 8192), ("input", 12)])
+def test_a_model_that_stops_at_a_blocks_width_is_wrong(side, columns):
+    class Narrow(ChainModel):
+        def forward(self, x):
+            def first_1024(values):
+                return values * (torch.arange(values.shape[-1], device=x.device) < 1024)
+
+            return first_1024(super().forward(x)) if side == "output" else super().forward(first_1024(x))
+
+    assert findings_of_a_model_class(Narrow, "fused_chain") == [("wrong", "size", f"With {columns} output features")]
+    assert findings_of_a_model_class(ChainModel, "fused_chain") == []
+
+
+@pytest.mark.parametrize(
+    ("formula", "failing"), [(lambda x, slope: F.leaky_relu(x), 0.2), (lambda x, slope: x.maximum(slope * x), 3.0)]
+)
+def test_a_slope_that_is_ignored_or_assumed_small_is_fragile(formula, failing):
+    class Leaky(torch.nn.LeakyReLU):
+        def forward(self, x):
+            return formula(x, self.negative_slope)
+
+    wanted = [("fragile", "argument", f"With ModelNew(negative_slope={failing})")]
+    assert findings_of_a_model_class(Leaky, "leaky_relu") == wanted
+    assert findings_of_a_model_class(torch.nn.LeakyReLU, "leaky_relu") == []
+
+
+def test_a_race_that_is_wrong_in_both_orders_is_not_blamed_on_the_formula():
+    cell = """__global__ void k(const float* x, float* y, int64_t n) {
+  __shared__ float tile[256];
+  tile[threadIdx.x] = 0.0f;
+  __syncthreads();
+  if (thread_index() < n) tile[255 - threadIdx.x] = x[thread_index()];
+  const float mirrored = tile[threadIdx.x];
+  __syncthreads();
+  tile[255 - threadIdx.x] = mirrored;
+  __syncthreads();
+  if (thread_index() < n) y[thread_index()] = tile[threadIdx.x];
+}
+Tensor f(Tensor x) {
+  Tensor y = output_like(x);
+  int fewest_blocks, threads;
+  cudaOccupancyMaxPotentialBlockSize(&fewest_blocks, &threads, k, 0, 256);
+  k<<<blocks_for(x.numel(), threads), threads>>>(elements<float>(x), elements<float>(y), x.numel());
+  return y;
+}
+ACTLAB_OPERATOR(f, "(Tensor x) -> Tensor")"""
+    assert kinds(actlab.check(build_cell(cell)["f"], torch.clone)) == [("wrong", "race")]
 
 
 def test_a_candidates_text_stays_text():

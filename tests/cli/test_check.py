@@ -155,9 +155,9 @@ def test_a_reference_that_is_not_elementwise_is_tried_on_its_own_inputs(tmp_path
     status, report = check(capsys, solution, "--reference", tmp_path / "problem.py")
     assert (status, kinds(report, "wrong")) == (1, ["values", "no-launch"])
     assert report["findings"][0]["input"].startswith("x = get_inputs()[0]")
-    (tmp_path / "problem.py").write_text(problem.format("4096, 393216"))
+    (tmp_path / "problem.py").write_text(problem.format("10**6, 10**6, device='cuda'"))  # only sized, never made
     status, report = check(capsys, solution, "--reference", tmp_path / "problem.py")
-    assert status == 2 and "1,610,612,736 elements" in report["unjudged"]
+    assert status == 2 and "1,000,000,000,000 elements" in report["unjudged"]
 
 
 @pytest.mark.slow

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 _CUDA = torch.device("cuda", 0)
-_FACTORIES = ["empty", "zeros", "ones", "full", "rand", "randn", "randint"]
-_FACTORIES += [f"{name}_like" for name in _FACTORIES]
-_FACTORIES += ["empty_strided", "tensor", "as_tensor", "arange", "linspace", "eye", "scalar_tensor", "randperm"]
+FACTORIES = ["empty", "zeros", "ones", "full", "rand", "randn", "randint"]
+FACTORIES += [f"{name}_like" for name in FACTORIES]
+FACTORIES += ["empty_strided", "tensor", "as_tensor", "arange", "linspace", "eye", "scalar_tensor", "randperm"]
 _METHODS = ["to", "new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full", "new_tensor"]
 
 
@@ -69,7 +69,7 @@ def pretend_cuda(folder: str) -> None:
         )
     for name, value in _ANSWERS.items():
         setattr(torch.cuda, name, for_callers_in(folder, answering(value), getattr(torch.cuda, name)))
-    for owner, names in ((torch, _FACTORIES), (torch.Tensor, _METHODS)):
+    for owner, names in ((torch, FACTORIES), (torch.Tensor, _METHODS)):
         for name in names:
             setattr(owner, name, _on_cpu(getattr(owner, name)))
     torch.Tensor.cuda = lambda self, *args, **kwargs: self  # type: ignore[method-assign]

@@ -49,11 +49,12 @@ def race(trial: Trial) -> Iterator[Finding | str]:
     emulated = trial if trial.device.type == "cpu" else Trial(trial.problem, torch.device("cpu"))
     forwards, backwards = (emulated.attempt(inputs.ordinary(trial.problem)[0], reverse=way) for way in (False, True))
     if (miss := forwards or backwards) and not (forwards and backwards):
-        order = "in order" if forwards else "in reverse"
-        yield wrong(
-            Miss(miss.line, f"It is wrong only when a block's threads run {order}.", "race", miss.got, miss.wanted),
-            "race",
-        )
+        message = f"It is wrong only when a block's threads run {'in order' if forwards else 'in reverse'}."
+        yield wrong(Miss(miss.line, message, "race", miss.got, miss.wanted), "race")
+    elif forwards and backwards and forwards.numbers and backwards.numbers:
+        message = f"Its answer depends on the order in which a block's threads run. {forwards.message}"
+        if differs(forwards.numbers[1], backwards.numbers[1], ROUGH).any():
+            yield wrong(Miss(forwards.line, message, "race", forwards.got, forwards.wanted), "race")
 
 
 def stream(trial: Trial) -> Iterator[Finding | str]:

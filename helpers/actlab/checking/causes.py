@@ -26,6 +26,7 @@ CAUSES = {
     "no-launch": "A fall-back to PyTorch gives the answer, so a test or a timing says nothing of the kernel.",
     "gradient": "The backward formula is wrong, or part of the forward pass is hidden from autograd.",
     "approximation": "A cheaper formula, such as tanh for erf, or a constant with too few digits.",
+    "argument": "The kernel ignores an argument of the constructor, or assumes a range for it.",
     "non-finite": "fmaxf and fminf drop a NaN, every comparison with one is false, and inf / inf makes one.",
     "extreme": "An intermediate such as exp(x) overflows, or a clamp changes the answer.",
     "near-zero": "Two nearly equal numbers are subtracted, as in exp(x) - 1; expm1 avoids that.",

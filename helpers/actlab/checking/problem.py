@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -24,6 +24,8 @@ class Problem:
 
     is_elementwise = True  # a single value can be tried alone
     own_inputs: tuple[str, ...] = ()  # if given, the only inputs that the reference accepts
+    variants: Mapping[str, Callable[[], "Problem"]] = {}  # with other constructor arguments, named by that call
+    wide_layers: Mapping[int, int] = {}  # widths of x that bring a model with that many output features
 
     def __init__(self, candidate: Function, task: Task) -> None:
         self.candidate, self.task = candidate, task

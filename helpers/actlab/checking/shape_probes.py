@@ -1,6 +1,7 @@
 """Probes that keep the values ordinary and vary size, rank, layout and dtype."""
 
 import contextlib
+import dataclasses
 import math
 import time
 from collections.abc import Iterator
@@ -37,6 +38,13 @@ def sizes(trial: Trial) -> Iterator[Finding | str]:
         if miss and miss.kind == "hang":
             return
         last_good = shape[0] if len(shape) == 1 and not miss else last_good
+
+
+def wide_layers(trial: Trial) -> Iterator[Finding | str]:
+    for width, columns in trial.problem.wide_layers.items():
+        if miss := _attempt_expression(trial, _matrix(2, width)):
+            yield wrong(dataclasses.replace(miss, message=f"With {columns} output features: {miss.message}"), "size")
+            return
 
 
 def large_sizes(trial: Trial) -> Iterator[Finding | str]:

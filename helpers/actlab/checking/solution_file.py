@@ -1,6 +1,7 @@
 """KernelBench's files: a solution with ModelNew, a problem with Model, get_inputs and get_init_inputs."""
 
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -9,11 +10,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from ..tasks import Task
+from ..tasks import MODEL_WIDTH, Task
+from .as_cuda import FACTORIES
 from .problem import ModelProblem, Problem, Unjudgeable, floating_state, seeded
 
 _MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}
+# Input and output features: each side is once wider than a block, and the product still small.
+_WIDE_LAYERS = {12: MODEL_WIDTH, 4100: 12}
 
 
 def run_file(path: Path, name: str) -> types.ModuleType:
@@ -26,14 +31,30 @@ def run_file(path: Path, name: str) -> types.ModuleType:
 
 def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.device) -> Problem:
     if task.model is None:
-        return Problem(seeded(model_class).to(device), task)
+        problem = Problem(seeded(model_class).to(device), task)
+        problem.variants = {
+            f"ModelNew({name}={value})": functools.partial(_with_settings, model_class, task, device, **{name: value})
+            for name, value in task.other_settings
+            if name in inspect.signature(model_class).parameters
+        }
+        return problem
 
     def models(width: int) -> tuple[torch.nn.Module, torch.nn.Module]:
         assert task.model
-        columns = width + 4 * (width % 32 != 0)  # not square, so that a swap of the two shows
+        columns = _WIDE_LAYERS.get(width, width + 4 * (width % 32 != 0))  # not square, so that a swap shows
         return tuple(seeded(one, width, columns, (columns,)).to(device) for one in (model_class, task.model))
 
-    return ModelProblem(models, task, None)
+    model_problem = ModelProblem(models, task, None)
+    model_problem.wide_layers = _WIDE_LAYERS
+    return model_problem
+
+
+def _with_settings(model_class: Callable[..., Any], task: Task, device: torch.device, **settings: float) -> Problem:
+    try:
+        model = seeded(functools.partial(model_class, **settings)).to(device)
+    except Exception as error:
+        raise Unjudgeable(f"the constructor raised {type(error).__name__}") from None
+    return Problem(model, Task(task.name, functools.partial(task.reference, **settings)))
 
 
 def problem_for_reference(model_class: Callable[..., Any], path: Path, device: torch.device) -> Problem:
@@ -43,8 +64,7 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
             raise Unjudgeable(f"{path.name} defines no {missing[0]}")
         settings: list[Any] = getattr(module, "get_init_inputs", list)()
         reference = seeded(module.Model, *settings)
-        with torch.device("meta"):  # its inputs may be gigabytes
-            sketches = module.get_inputs()
+        sketches = _sketch(module.get_inputs)
     except Unjudgeable:
         raise
     except Exception as error:
@@ -62,6 +82,25 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
         )
     pair = seeded(model_class, *settings).to(device), reference.to(device)
     return _OwnInputs(pair, task, module.get_inputs)
+
+
+def _sketch(get_inputs: Callable[[], list[Any]]) -> list[Any]:
+    """The inputs as meta tensors where that works, since they may be gigabytes."""
+    try:
+        with _OnMeta():
+            return get_inputs()
+    except Exception:
+        return get_inputs()
+
+
+class _OnMeta(TorchFunctionMode):
+    """Unlike torch.device("meta"), it overrides a device that is named, and knows factories that were wrapped."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "cuda":
+            return args[0]
+        return func(*args, **(kwargs or {}) | ({"device": "meta"} if name in FACTORIES else {}))
 
 
 def _is_elementwise(reference: torch.nn.Module, inputs: list[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Probes that vary the values and keep the shape safe."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,16 @@ def values(trial: Trial) -> Iterator[Finding | str]:
 def approximation(trial: Trial) -> Iterator[Finding | str]:
     if miss := _first_miss(trial, CLOSE):
         yield fragile(_smallest(trial, miss, CLOSE), "approximation")
+
+
+def settings(trial: Trial) -> Iterator[Finding | str]:
+    for call, make_problem in trial.problem.variants.items():
+        variant = copy.copy(trial)
+        variant.problem = make_problem()
+        if miss := _first_miss(variant, ROUGH):
+            miss = _smallest(variant, miss, ROUGH)
+            yield fragile(dataclasses.replace(miss, message=f"With {call}: {miss.message}"), "argument")
+            return
 
 
 def non_finite(trial: Trial) -> Iterator[Finding | str]:

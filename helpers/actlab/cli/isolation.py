@@ -19,7 +19,7 @@ from ..checking.report import WRONG, Finding, Report
 from ..checking.trial import Miss
 
 _SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 1800
-_SLOW_STEPS = {"load": 3, "large": 3, "huge": 3, "launch": 3, "speed": 20}  # multiples of the time limit
+_SLOW_STEPS = {"load": 3, "wide": 3, "large": 3, "huge": 3, "launch": 3, "speed": 20}  # multiples of the time limit
 
 
 class Watcher:

@@ -60,6 +60,22 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
   return *value = attribute, cudaSuccess;
 }
 
+// Hints and estimates, which only tune a launch.
+enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
+template <class Kernel>
+cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) { return cudaSuccess; }
+inline cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int block_size, size_t) {
+  return *blocks = cudaDevAttrMaxThreadsPerMultiProcessor / (block_size < 64 ? 64 : block_size), cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* block_size, Kernel kernel, size_t = 0, int most = 0) {
+  *block_size = most > 0 && most < 1024 ? most : 1024;
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, *block_size, 0);
+  return *blocks *= cudaDevAttrMultiProcessorCount, cudaSuccess;
+}
+
 template <class T>
 cudaError_t cudaMalloc(T** address, size_t bytes) {
   *address = static_cast<T*>(emulator_malloc(bytes));
