@@ -163,6 +163,8 @@ def test_a_reference_that_is_not_elementwise_is_tried_on_its_own_inputs(tmp_path
 @pytest.mark.slow
 def test_load_builds_a_classic_pybind_file(tmp_path):
     source = re.search(r'"""(.*)"""', classic(), re.DOTALL)[1]
+    source += "bool the_old_way(torch::Tensor x) { return x.type().is_cuda(); }"
+    source += "void with_an_accessor(torch::PackedTensorAccessor32<float, 1, torch::RestrictPtrTraits> x) {}"
     binding = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("relu", &relu); }'
     (tmp_path / "classic.cu").write_text(f"#include <torch/extension.h>\n{source}\n{binding}")
     x = torch.randn(1025, device=actlab.device())

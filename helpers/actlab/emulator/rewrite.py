@@ -19,6 +19,7 @@ _RENAMES = [
     # Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
     (r"\bis_cuda\b(?=\s*\()", "is_cpu"),
     (r"\bis_cpu\b(?=\s*\()", "is_cuda"),
+    (r"\btype(?=\s*\(\s*\)\s*\.\s*is_cuda\b)", "device"),  # what the old x.type() returns has no is_cpu
     (r"(?<=::)kCUDA\b", "kCPU"),
     (r"(?<=DeviceType::)CUDA\b", "CPU"),
     (r"(?<=\.)cuda(?=\s*\(\s*\))", "cpu"),

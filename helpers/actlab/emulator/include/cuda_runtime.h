@@ -20,3 +20,8 @@
 #include "emulator/launch.h"
 #include "emulator/runtime_api.h"
 #include "emulator/vectors.h"
+
+// PyTorch declares this for its packed accessors only under nvcc.
+namespace at {
+template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
+}  // namespace at
