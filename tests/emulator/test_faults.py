@@ -17,7 +17,7 @@ __global__ void k(const float* x, float* y, int n, int mistake) {
   if (mistake == 4) y[0] = sum(*(const float4*)(x + i + 1));
   if (mistake == 5) *(float4*)(y + 8) = make_float4(1, 2, 3, 4);
   if (mistake == 6) tile[i] = 0;
-  if (mistake == 7) y[0] = *(const float*)(size_t)(n - 10);
+  if (mistake == 7) y[0] = *(const float*)(size_t(n) << 40);
   if (mistake == 8) y[0] = n / i;
   if (mistake == 9) for (int j = 0; j < n; j += n - 10) y[0] += x[j];
   if (mistake == 10) { if (i == 0) __syncthreads(); else __shfl_sync(0xf, 1, 0); }

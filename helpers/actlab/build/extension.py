@@ -15,6 +15,7 @@ from unittest import mock
 
 from .._errors import UnsupportedError
 from . import toolchain
+from .nvcc import linked_into, with_linked_includes
 
 _one_build_at_a_time = threading.RLock()  # a build changes the process's environment
 
@@ -44,7 +45,7 @@ def build_and_load(
                 name,
                 [str(folder / file) for file in files if not file.endswith(".h")],
                 extra_cflags=_quoted(host_flags),
-                extra_cuda_cflags=_quoted(nvcc_flags or []),
+                extra_cuda_cflags=_quoted(with_linked_includes(folder, nvcc_flags or [])),
                 extra_ldflags=_quoted([*link_flags, "-L."]),
                 build_directory=str(folder),
                 with_cuda=on_gpu,
@@ -82,6 +83,16 @@ def _prepared(folder: Path, on_gpu: bool) -> Iterator[Any]:
             # It runs CXX as one word, and warns about any compiler but g++.
             "get_compiler_abi_compatibility_and_version": lambda compiler: (True, None),
         }
+        include_paths, write_ninja_file = cpp_extension.include_paths, cpp_extension._write_ninja_file
+
+        def write_with_relative_sources(sources: list[str], **rest: Any) -> None:
+            with mock.patch.object(os.path, "abspath", lambda path: path):
+                write_ninja_file(sources=[Path(source).name for source in sources], **rest)
+
+        settings["_write_ninja_file"] = write_with_relative_sources
+        settings["include_paths"] = lambda *args, **kwargs: [
+            linked_into(folder, path) for path in include_paths(*args, **kwargs)
+        ]
         if on_gpu:
             settings["CUDA_HOME"] = _link_toolkit(folder)
         with mock.patch.multiple(cpp_extension, **settings):

@@ -35,6 +35,20 @@ def stable_nvcc_flags(sources: Sequence[Source]) -> list[str]:
     return STABLE_FLAGS if needs_thrust else [*STABLE_FLAGS, f"-I{Path(__file__).with_name('lean_headers')}"]
 
 
+def linked_into(folder: Path, path: str | Path) -> str:
+    """A plain name for `path`, relative to `folder`, since ninja and nvcc both expand a `$` in a path."""
+    if re.fullmatch(r"[\w./+-]*", str(path), re.ASCII):
+        return str(path)
+    link = folder / f"include-{digest(str(path))}"
+    if not link.is_symlink():
+        link.symlink_to(path)
+    return link.name
+
+
+def with_linked_includes(folder: Path, flags: Sequence[str]) -> list[str]:
+    return [f"-I{linked_into(folder, flag[2:])}" if flag.startswith("-I/") else flag for flag in flags]
+
+
 def ptx(source: Source, flags: Sequence[str] | None = None) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
     flags = stable_nvcc_flags([source]) if flags is None else flags
@@ -47,8 +61,8 @@ def compile_only(source: Source, flags: Sequence[str]) -> Path:
 
     def make(folder: Path) -> Path:
         (folder / "device.cu").write_text(source.text + "\n", encoding="utf-8")
-        command = [*nvcc.command, "device.cu", "-o", "product", *_TORCH_FLAGS, *flags]
-        command += [word for path in includes for word in ("-isystem", str(path))]
+        command = [*nvcc.command, "device.cu", "-o", "product", *_TORCH_FLAGS, *with_linked_includes(folder, flags)]
+        command += [word for path in includes for word in ("-isystem", linked_into(folder, path))]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise diagnostics.build_error([source], done.stdout + done.stderr, folder)
