@@ -112,6 +112,7 @@ def test_the_lessons_classic_file_takes_its_cuda_path(tmp_path, capsys):
     status, report = check(capsys, tmp_path / "classic.py", "--task", "relu")
     assert (status, kinds(report, "wrong")) == (0, [])
     assert {"non-finite", "stream", "view", "dtype", "no-gradient", "32-bit-index"} <= set(kinds(report, "fragile"))
+    assert "launch" in next(finding["message"] for finding in report["findings"] if finding["kind"] == "empty")
     assert check(capsys, tmp_path / "classic.py", "--task", "relu", "--strict")[0] == 1
     (tmp_path / "problem.py").write_text(
         "import torch\nModel = torch.nn.SELU\nget_inputs = lambda: [torch.rand(4096, 393216)]\nget_init_inputs = list"

@@ -112,6 +112,8 @@ class Trial:
                 self.synchronize()
                 if session.faults:
                     raise session.faults[0]
+                if refusal := self._unchecked_launch_error():
+                    raise KernelError(f"CUDA refused a launch, and the code did not notice: {refusal}", "bad-launch")
             except (BuildError, Unjudgeable):
                 raise
             except (Exception, SystemExit) as error:
@@ -123,6 +125,14 @@ class Trial:
     def synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
+
+    def _unchecked_launch_error(self) -> str | None:
+        """Such an error waits for PyTorch's next kernel, which would be one of the checker's own."""
+        try:
+            torch.ones(1, device=self.device)
+        except torch.AcceleratorError as error:
+            return str(error).splitlines()[0]
+        return None
 
     def _failure(self, line: str, error: BaseException) -> Miss:
         if isinstance(error, KernelError):
@@ -137,6 +147,7 @@ class Trial:
         except RuntimeError:
             kind = "misaligned" if "misaligned" in text else "out-of-bounds" if "illegal mem" in text else "crash"
             raise ContextLost(Miss(self.shown(line), f"The GPU stopped it: {text}", kind)) from None
+        self._unchecked_launch_error()  # clears it
         return Miss(self.shown(line), f"It raised {type(error).__name__}: {text}", "raises")
 
     def reference(self, arguments: dict[str, Any], dtype: torch.dtype | None = None) -> Any:

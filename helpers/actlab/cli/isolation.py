@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -114,6 +115,7 @@ def _last_words(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:
         process.wait(5)
     status = process.returncode or 0
     log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-    said = log.read().decode(errors="replace").strip().splitlines()[-1:]
+    lines = log.read().decode(errors="replace").strip().splitlines()
+    said = ([line for line in lines if re.match(r"[\w.]+Error: ", line)] or lines)[-1:]  # advice may follow an error
     ending = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
     return " ".join([f"The process {ending}.", *(f"Its last words: {line[:200]}" for line in said)])
