@@ -20,7 +20,7 @@ class UnsupportedError(BuildError):
 
 
 class KernelError(LearnerError):
-    """The emulator stopped a launch that would have failed, or done harm, on a GPU."""
+    """A launch failed, or the emulator stopped one that would have failed or done harm on a GPU."""
 
     def __init__(self, message: str, kind: str = "crash") -> None:
         super().__init__(message)

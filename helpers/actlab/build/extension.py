@@ -82,21 +82,26 @@ def _prepared(folder: Path, on_gpu: bool) -> Iterator[Any]:
             "TORCH_LIB_PATH": _quoted([cpp_extension.TORCH_LIB_PATH])[0],
             # It runs CXX as one word, and warns about any compiler but g++.
             "get_compiler_abi_compatibility_and_version": lambda compiler: (True, None),
+            **_with_plain_paths(cpp_extension, folder),
         }
-        include_paths, write_ninja_file = cpp_extension.include_paths, cpp_extension._write_ninja_file
-
-        def write_with_relative_sources(sources: list[str], **rest: Any) -> None:
-            with mock.patch.object(os.path, "abspath", lambda path: path):
-                write_ninja_file(sources=[Path(source).name for source in sources], **rest)
-
-        settings["_write_ninja_file"] = write_with_relative_sources
-        settings["include_paths"] = lambda *args, **kwargs: [
-            linked_into(folder, path) for path in include_paths(*args, **kwargs)
-        ]
         if on_gpu:
             settings["CUDA_HOME"] = _link_toolkit(folder)
         with mock.patch.multiple(cpp_extension, **settings):
             yield cpp_extension
+
+
+def _with_plain_paths(cpp_extension: Any, folder: Path) -> dict[str, Any]:
+    """Stand-ins for two of its functions, which would hand ninja and nvcc a path that they expand."""
+    include_paths, write_ninja_file = cpp_extension.include_paths, cpp_extension._write_ninja_file
+
+    def linked_include_paths(*args: Any, **kwargs: Any) -> list[str]:
+        return [linked_into(folder, path) for path in include_paths(*args, **kwargs)]
+
+    def write_with_relative_sources(sources: list[str], **rest: Any) -> None:
+        with mock.patch.object(os.path, "abspath", lambda path: path):
+            write_ninja_file(sources=[Path(source).name for source in sources], **rest)
+
+    return {"include_paths": linked_include_paths, "_write_ninja_file": write_with_relative_sources}
 
 
 def _link_toolkit(folder: Path) -> str:

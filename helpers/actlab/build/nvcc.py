@@ -57,7 +57,7 @@ def ptx(source: Source, flags: Sequence[str] | None = None) -> str:
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:
     nvcc = toolchain.require_nvcc()
-    includes = [TORCH_INCLUDE, TORCH_INCLUDE / "torch/csrc/api/include", sysconfig.get_path("include")]
+    includes = [TORCH_INCLUDE, TORCH_INCLUDE / "torch/csrc/api/include", Path(sysconfig.get_path("include"))]
 
     def make(folder: Path) -> Path:
         (folder / "device.cu").write_text(source.text + "\n", encoding="utf-8")
