@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _course
 from .._errors import BuildError, KernelError
-from ..emulator.guarded import call_kernel, guarded_copy
+from ..emulator.guarded import call_kernel, guarded_on_cpu, tensors_among
 from ..emulator.session import call_checked, sessions
 from . import toolchain
 from .gradients import Differentiable, Rule, WithoutBackward, with_layout
@@ -131,7 +131,7 @@ class Operator:
             rule = Rule(name, self._without_gradients, members.get(f"{name}_with_signs"), with_layout(backward))
             return Differentiable.apply(rule, *self._by_position(args, kwargs))
         reason = f"{name} has no backward: register {name}_backward beside it, as lesson 06 shows"
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        tensors = tensors_among(args, kwargs)
         return WithoutBackward.apply(reason, lambda: self._call(args, kwargs), *tensors)
 
     def _without_gradients(self, *args: Any) -> Any:
@@ -161,7 +161,7 @@ class Operator:
         return function(*args, **kwargs)
 
     def _device_type(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        tensors = tensors_among(args, kwargs)
         if not tensors and not self._library._project.is_python_module:
             given = ", ".join(type(value).__name__ for value in (*args, *kwargs.values())) or "nothing"
             raise TypeError(f"{self.__name__}: expected a torch.Tensor, got {given}")
@@ -185,16 +185,12 @@ class Operator:
 
     def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        tensors = tensors_among(args, kwargs)
         if not self._library._rehearses or any(tensor.numel() > _REHEARSAL_LIMIT for tensor in tensors):
             return
-
-        def on_cpu(value: Any) -> Any:
-            return guarded_copy(value, torch.device("cpu")) if isinstance(value, Tensor) else value
-
         try:
             with _disable_current_modes():
-                self._emulate(tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()})
+                self._emulate(*guarded_on_cpu(args, kwargs))
         except BuildError:
             self._library._rehearses = False
         except KernelError:

@@ -102,6 +102,15 @@ def find_ninja() -> Path | None:
     return Path(found) if found else None
 
 
+def ask_driver(field: str) -> str | None:
+    """One of nvidia-smi's facts about the first card; None where there is no driver or no card."""
+    try:
+        query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    except (OSError, subprocess.CalledProcessError, IndexError):
+        return None
+
+
 def architectures() -> list[str]:
     """The compute capabilities of this machine's cards, such as ["90"]."""
     capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}

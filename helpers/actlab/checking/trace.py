@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .._errors import KernelError
-from ..emulator.guarded import guarded_copy
+from ..emulator.guarded import guarded_on_cpu, tensors_among
 from ..emulator.session import Call, Session
 
 ACCESS_LIMIT = 1 << 18
@@ -104,14 +103,10 @@ class Trace:
 
 
 def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
-    def on_cpu(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        if value.numel() > ACCESS_LIMIT:
-            raise _too_large(f"an input has {value.numel():,} elements")
-        return guarded_copy(value, torch.device("cpu"))
-
-    args, kwargs = tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()}
+    for tensor in tensors_among(args, kwargs):
+        if tensor.numel() > ACCESS_LIMIT:
+            raise _too_large(f"an input has {tensor.numel():,} elements")
+    args, kwargs = guarded_on_cpu(args, kwargs)
     try:
         with Session(access_limit=ACCESS_LIMIT) as session, torch.no_grad():
             function(*args, **kwargs)

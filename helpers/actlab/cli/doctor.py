@@ -3,7 +3,6 @@
 import argparse
 import os
 import platform
-import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -60,13 +59,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _card() -> str | None:
     """Asks the driver too, since a CPU-only torch sees no GPU."""
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
-    try:
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()[0]
-    except (OSError, subprocess.CalledProcessError, IndexError):
-        return None
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else toolchain.ask_driver("name")
 
 
 def _gpu_advice(card: str | None, nvcc: toolchain.Compiler | None) -> list[str]:

@@ -47,6 +47,19 @@ def guarded_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     return copy
 
 
+def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    return [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+
+
+def guarded_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's arguments, with a guarded copy on the CPU in place of each tensor."""
+
+    def moved(value: Any) -> Any:
+        return guarded_copy(value, torch.device("cpu")) if isinstance(value, Tensor) else value
+
+    return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}
+
+
 def margins(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
     """The bytes before and after a guarded tensor's storage; None for an ordinary tensor."""
     buffer = getattr(tensor.untyped_storage(), "_guard_buffer", None)

@@ -47,12 +47,10 @@ class Figure(matplotlib.figure.Figure):
         return f"<Figure: {self.get_suptitle()}>"
 
 
-def new_figure(
-    title: str, columns: int = 1, rows: int = 1, height: float = 4.2, **shared: Any
-) -> tuple[Figure, list[Axes]]:
+def new_figure(title: str, columns: int = 1, height: float = 4.2, **shared: Any) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(5.4 + 3.2 * columns, height), dpi=100, layout="constrained", facecolor="white")
     figure.suptitle(title, fontsize=13, fontweight="bold", x=0.01, horizontalalignment="left", parse_math=False)
-    panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    panels = list(figure.subplots(1, columns, squeeze=False, **shared).flat)
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e6e6e6")

@@ -4,7 +4,6 @@ import datetime
 import math
 import numbers
 import os
-import subprocess
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -77,11 +76,7 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def provenance(task: tasks.Task) -> Provenance:
-    try:
-        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        driver = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0]
-    except (OSError, subprocess.CalledProcessError, IndexError):
-        driver = "unknown"
+    driver = toolchain.ask_driver("driver_version") or "unknown"
     kernels = packaged_source(task.name).fingerprint if tasks.is_course_task(task) else None
     today = datetime.date.today().isoformat()
     return Provenance(torch.cuda.get_device_name(), driver, str(torch.__version__), today, kernels)
