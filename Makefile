@@ -21,13 +21,13 @@ lint: $(READY)
 # GPU hosts are often offline, so without a .venv this uses $(PYTHON) as it is.
 record:
 	PYTHONPATH=helpers$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) \
-		-m actlab.cli.record $(TASKS) $(ARGS)
+		-m maintenance.record $(TASKS) $(ARGS)
 
 # The mark is written last, so an interrupted set-up starts afresh on the next try.
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "actlab needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(if $(wildcard $(READY)),rm $(READY),$(PYTHON) -m venv --clear .venv)
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m actlab.cli.install_nvcc
+	PYTHONPATH=helpers $(BIN)/python -m maintenance.install_nvcc
 	$(BIN)/python -m actlab doctor
 	touch $(READY)

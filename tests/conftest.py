@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import actlab
-from actlab.build import toolchain
+from actlab.compiler import toolchain
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from actlab.build.toolchain import find_ninja
+from actlab.compiler.toolchain import find_ninja
 from support import ROOT
 
 

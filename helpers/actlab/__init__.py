@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import functional, nn
-from ._progress import running_shell as _running_shell
-from .build.library import load
-from .build.toolchain import device
 from .checking.check import check
+from .common.progress import running_shell as _running_shell
+from .compiler.toolchain import device
+from .operators.library import load
 from .timing.benchmark import benchmark
 from .timing.recordings import recorded
 from .timing.results import Results

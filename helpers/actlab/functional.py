@@ -6,7 +6,7 @@
 from torch import Tensor
 from torch.overrides import is_tensor_like
 
-from ._operators import Activation
+from .operators.activation import Activation
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import _tensor_cores, functional
+from . import functional
+from .operators import tensor_cores
 
 __all__ = ["SELU", "FusedChain", "LeakyReLU", "ReLU", "Swish"]
 
@@ -64,8 +65,8 @@ class FusedChain(torch.nn.Module):
             raise ValueError(f"expected add_value_shape to be ({out_features},) or (1,), got {shape}")
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.tensor_cores and _tensor_cores.applies(x, self.matmul.weight):
-            return _tensor_cores.linear_chain(x, self.matmul.weight, self.matmul.bias, self.add_value)
+        if self.tensor_cores and tensor_cores.applies(x, self.matmul.weight):
+            return tensor_cores.linear_chain(x, self.matmul.weight, self.matmul.bias, self.add_value)
         return functional.fused_chain(self.matmul(x), self.add_value)
 
     def extra_repr(self) -> str:

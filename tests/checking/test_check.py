@@ -10,8 +10,8 @@ import actlab
 from actlab.checking.causes import CAUSES
 from actlab.checking.check import run_probe
 from actlab.checking.report import Report
-from actlab.checking.solution_file import problem_for_task
-from actlab.checking.trial import Trial
+from actlab.checking.runner import Trial
+from actlab.kernelbench.solution_file import problem_for_task
 from actlab.notebook.magic import build_cell
 from actlab.tasks import TASKS, ChainModel
 from lessons import LESSONS, cells, run_cell

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from actlab._errors import BuildError, KernelError
-from actlab.build import toolchain
+from actlab.common.errors import BuildError, KernelError
+from actlab.compiler import toolchain
 from actlab.notebook.magic import build_cell
 
 CELL = """__device__ float sum(float4 v) { return v.x + v.y + v.z + v.w; }

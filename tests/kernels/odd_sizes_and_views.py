@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import actlab
-from actlab import _split_product
+from actlab.operators import split_product
 from actlab.tasks import TASKS
 
 support = runpy.run_path(str(Path(__file__).parents[1] / "support.py"))
@@ -26,7 +26,7 @@ for task in TASKS.values():
 ops = actlab.load("tensor_cores")
 for rows, width, columns in [(1, 1, 1), (3, 1025, 7), (5, 256, 33)]:
     x, weight = torch.randn(width, rows, device="cuda").T, torch.randn(columns, width, device="cuda")
-    halves = _split_product.split(ops, weight, is_weight=True)
-    _split_product.split_linear(ops, x, halves, weight[:, 0], weight[:, -1])
+    halves = split_product.split(ops, weight, is_weight=True)
+    split_product.split_linear(ops, x, halves, weight[:, 0], weight[:, -1])
 torch.cuda.synchronize()
 print("every operator ran")

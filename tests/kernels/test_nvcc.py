@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from actlab.build import nvcc
-from actlab.build.source import Source
+from actlab.compiler import nvcc
+from actlab.compiler.source import Source
 from actlab.notebook import ptx
 from support import ROOT, environment
 

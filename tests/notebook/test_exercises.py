@@ -1,6 +1,6 @@
 import pytest
 
-from actlab.build import toolchain
+from actlab.compiler import toolchain
 from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
 from lessons import exercises

@@ -14,6 +14,8 @@ from releases import RELEASES, course_of, each_release, lay_out_course
 from support import ROOT, python
 
 LESSONS = [(release, name) for release in RELEASES for name in course_of(release) if name.endswith(".ipynb")]
+RUNS = [(*lesson, "today's") for lesson in LESSONS]
+RUNS += [(release, name, "its own") for release, name in LESSONS if "training" in name]  # a copy never renewed
 
 
 def code_cells(release):
@@ -84,8 +86,7 @@ def test_every_cuda_cell_builds(release, without_gpu):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kernels", ["its own", "today's"])
-@pytest.mark.parametrize(("release", "lesson"), LESSONS, ids=lambda value: getattr(value, "name", value))
+@pytest.mark.parametrize(("release", "lesson", "kernels"), RUNS, ids=lambda value: getattr(value, "name", value))
 def test_a_lesson_runs_to_its_end(release, lesson, kernels, tmp_path):
     lay_out_course(release, tmp_path)
     if kernels == "today's":

@@ -11,7 +11,7 @@ from torch import Tensor
 from . import inputs
 from .causes import fragile, wrong
 from .report import Finding
-from .trial import ROUGH, Miss, Missed, ReferenceFailed, Trial, differs, numbers_miss, same_values
+from .runner import ROUGH, Miss, Missed, ReferenceFailed, Trial, differs, numbers_miss, same_values
 
 _LIBRARY_KERNEL = re.compile(r"at::|at_cuda|gemm|gemv|nvjet|cutlass|cublas|cudnn|splitK|^Mem", re.IGNORECASE)
 

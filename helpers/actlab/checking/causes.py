@@ -3,7 +3,7 @@
 import torch
 
 from .report import FRAGILE, WRONG, Finding
-from .trial import Miss
+from .runner import Miss
 
 CAUSES = {
     "build": "The compiler's first error is usually the only real one.",

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from .. import tasks
-from .._errors import BuildError, UnsupportedError
-from .._progress import Progress
-from ..build import toolchain
+from ..common.errors import BuildError, UnsupportedError
+from ..common.progress import Progress
+from ..compiler import toolchain
 from . import call_probes, huge_probe, shape_probes, value_probes
 from .causes import CAUSES, fragile, wrong
 from .problem import Unjudgeable, problem_for
 from .report import WRONG, Finding, Report
-from .trial import ContextLost, Miss, Trial
+from .runner import ContextLost, Miss, Trial
 
 
 @dataclass(frozen=True)

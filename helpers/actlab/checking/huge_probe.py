@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .._errors import KernelError
-from ..emulator.guarded import ALLOCATORS, MARGIN, GuardAllocations, span, within
+from ..common.errors import KernelError
+from ..emulator.redzones import ALLOCATORS, MARGIN, GuardAllocations, span, within
 from ..emulator.session import Call, Session
 from .causes import fragile, wrong
 from .report import Finding
-from .trial import ROUGH, Miss, Missed, Trial
+from .runner import ROUGH, Miss, Missed, Trial
 
 _WIDTH = 4096
 _BELOW_31_BITS, _ABOVE_32_BITS = 393216, (1 << 20) + 1  # rows

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import LearnerError
+from ..common.errors import LearnerError
 from ..tasks import Task
 
 Shape = tuple[int, ...]

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import torch
 
-from ..build import toolchain
+from ..compiler import toolchain
 from . import inputs
 from .causes import fragile, wrong
 from .problem import Shape
 from .report import Finding
-from .trial import Miss, ReferenceFailed, Trial
+from .runner import Miss, ReferenceFailed, Trial
 
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
 _TALL = (65537, 2)  # more rows than a grid has blocks along y

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._errors import KernelError
-from ..emulator.guarded import guarded_on_cpu, tensors_among
+from ..common.errors import KernelError
+from ..emulator.redzones import guarded_on_cpu, tensors_among
 from ..emulator.session import Call, Session
 
 ACCESS_LIMIT = 1 << 18

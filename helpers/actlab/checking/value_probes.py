@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from . import inputs
 from .causes import fragile, wrong
 from .report import Finding
-from .trial import CLOSE, RELATIVE, ROUGH, Miss, Tolerance, Trial
+from .runner import CLOSE, RELATIVE, ROUGH, Miss, Tolerance, Trial
 
 # Simplest first: the first that fails is the one reported.
 _ORDINARY = [-1.0, 1.0, 0.0, -2.0, 2.0, -0.5, 0.5, -3.0, 3.0, -5.0, 5.0, -7.0, 7.0, -10.0, 10.0, -20.0, 20.0]

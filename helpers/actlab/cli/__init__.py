@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from .._errors import LearnerError
+from ..common.errors import LearnerError
 from . import bench, check, doctor, export, lab, plots
 
 

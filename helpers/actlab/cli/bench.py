@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .. import tasks
-from ..build import toolchain
+from ..compiler import toolchain
 from ..timing.benchmark import WRONG_RESULT
 from ..timing.costs import measure_costs
 from ..timing.suite import run_suite

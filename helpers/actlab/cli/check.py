@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import tasks
 from ..checking.report import Report, printable
-from .isolation import Watcher
+from ..kernelbench.watcher import Watcher
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch.torch_version import TorchVersion
 
-from .._errors import UnsupportedError
-from ..build import cache, toolchain
+from ..common.errors import UnsupportedError
+from ..compiler import cache, toolchain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,8 @@ import os
 import sys
 from pathlib import Path
 
-from .. import _course
-from .._files import write_atomically
+from ..common.files import write_atomically
+from ..course import location
 
 _FIRST_LESSON = "notebooks/00_start.ipynb"
 
@@ -24,8 +24,8 @@ def run(options: argparse.Namespace) -> int:
         root = options.folder.expanduser().resolve()
         copy_course(root)
     else:
-        root = _course.current()
-        if options.copy_only or root.parent == Path(__file__).resolve().parents[1]:
+        root = location.current()
+        if options.copy_only or (location.IS_INSTALLED and root == location.PACKAGED):
             raise ValueError("say where your copy of the course should go, as in `actlab lab my-course`")
     if not options.copy_only:
         _become_jupyterlab(root, options)
@@ -61,7 +61,7 @@ def copy_course(root: Path) -> None:
         raise NotADirectoryError(f"{root} is a file: give a folder")
     copied, kept = 0, []
     for folder in ("notebooks", "kernels"):
-        for original in sorted(path for path in (_course.PACKAGED / folder).iterdir() if path.is_file()):
+        for original in sorted(path for path in (location.PACKAGED / folder).iterdir() if path.is_file()):
             copy = root / folder / original.name
             if not os.path.lexists(copy):
                 write_atomically(copy, original.read_bytes())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .._cpp_text import apply_edits, code_only, partner
+from ..common.cpp_text import apply_edits, code_only, partner
 
 Edit = tuple[int, int, str]
 

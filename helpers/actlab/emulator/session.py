@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._errors import KernelError
-from .guarded import MARGIN, GuardAllocations, margins, span
+from ..common.errors import KernelError
+from .redzones import MARGIN, GuardAllocations, margins, span
 from .runtime import Launch, Runtime
 
 

@@ -9,10 +9,10 @@ import pygments
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from .. import _course
-from .._cpp_text import code_only, partner
-from ..build import nvcc, toolchain
-from ..build.source import Source, read_text
+from ..common.cpp_text import code_only, partner
+from ..compiler import nvcc, toolchain
+from ..compiler.source import Source, read_text
+from ..course import location
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +38,7 @@ class Excerpt:
 
 def show(file: str | Path, *names: str) -> Excerpt:
     """The functions, structs or macros of these names in a kernel file; with no name, the whole file."""
-    path = _course.kernel_file(file)
+    path = location.kernel_file(file)
     text = read_text(path)
     parts = [_definition(path.name, text, name) for name in names] or [text.rstrip()]
     return Excerpt(f"{path.parent.name}/{path.name}", "\n\n".join(parts))
@@ -75,11 +75,11 @@ def _definitions(text: str) -> dict[str, list[str]]:
 
 def ptx(file: str | Path, kernel: str, matching: str = "") -> Excerpt:
     """The lines of a kernel's PTX, the GPU's portable assembly, in which the regular expression is found."""
-    path = _course.kernel_file(file)
+    path = location.kernel_file(file)
     title = f"PTX of {kernel}" + (" (some lines)" if matching else "")
     if toolchain.find_nvcc() is None:
         return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
-    assembly = nvcc.ptx(Source.from_file(path, [_course.current() / "kernels"]))
+    assembly = nvcc.ptx(Source.from_file(path, [location.current() / "kernels"]))
     entry = re.search(rf"\.entry (?:_Z\d+)?{re.escape(kernel)}(?![a-z_]).*?^}}", assembly, re.DOTALL | re.MULTILINE)
     if entry is None:
         raise ValueError(f"{path.name} has no kernel named {kernel!r}")

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from .. import tasks
-from .._errors import BuildError
-from ..build import nvcc, toolchain
-from ..build.library import Operator
 from ..checking.check import PROBES, check_on
 from ..checking.report import Report
+from ..common.errors import BuildError
+from ..compiler import nvcc, toolchain
+from ..operators.library import Operator
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from .. import _course
-from ..build.library import Library
-from ..build.source import Source
-from ..build.targets import Project
+from ..compiler.source import Source
+from ..compiler.targets import Project
+from ..course import location
+from ..operators.library import Library
 
 # It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
 _FIRST_LINE = '#include "elementwise.cuh"\n'
@@ -16,7 +16,7 @@ def build_cell(cell: str) -> dict[str, Any]:
     """The cell's operators by name. On the emulator they run with memory checks."""
     is_classic = "PYBIND11_MODULE" in cell or "torch/extension.h" in cell
     text = ("\n" if is_classic else _FIRST_LINE) + cell
-    source = Source.from_text("cell", text, [_course.current() / "kernels", Path.cwd()])
+    source = Source.from_text("cell", text, [location.current() / "kernels", Path.cwd()])
     return Library(Project((source,)), checked=True)._members
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..build import toolchain
-from ..build.library import Operator
+from ..compiler import toolchain
+from ..operators.library import Operator
 from .excerpts import Excerpt
 
 _CALL = """
 import pickle, sys, torch
 sys.path.insert(0, sys.argv[1])
-from actlab.build.library import Library
+from actlab.operators.library import Library
 project, name, x = pickle.load(sys.stdin.buffer)
 getattr(Library(project), name)(x.cuda())
 torch.cuda.synchronize()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .._files import write_atomically
+from ..common.files import write_atomically
 from ..timing.results import Measurement, Results
 from .curves import plot_bandwidth, plot_speedup
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 
 from .. import tasks
-from .._progress import Progress
-from ..build import toolchain
-from ..build.library import packaged_source
+from ..common.progress import Progress
+from ..compiler import toolchain
+from ..operators.library import packaged_source
 from . import recordings
 from .results import COMPILED, COPY, EAGER, Measurement, Provenance, Results
 from .timer import Call, time_together

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import torch
 
-from .. import _course, tasks
-from ..build import toolchain
-from ..build.library import Library, packaged, packaged_source
-from ..build.source import Source
-from ..build.targets import Project
+from .. import tasks
+from ..compiler import toolchain
+from ..compiler.source import Source
+from ..compiler.targets import Project
+from ..course import location
+from ..operators.library import Library, packaged, packaged_source
 
 _CPU = torch.device("cpu")
 _TIME_A_LOAD = """
@@ -35,7 +36,7 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
         edited = Source.from_text("edited.cu", f"{packaged_source(task.name).text}\n// {uuid.uuid4()}")
         compiler = "nvcc" if device.type == "cuda" else "host compiler"
         costs[f"rebuild, {compiler} (s)"] = _seconds(Library, Project((edited,)), device)
-    file = _course.PACKAGED / "kernels" / f"{task.name}.cu"
+    file = location.PACKAGED / "kernels" / f"{task.name}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
     inputs = [torch.randn(256, 4096), *(torch.randn(4096) for _ in task.row_arguments)]

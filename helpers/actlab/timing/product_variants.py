@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import functional, nn
-from .._split_product import Halves, split, split_linear
-from ..build.library import packaged
+from ..operators.library import packaged
+from ..operators.split_product import Halves, split, split_linear
 
 
 class TF32(nn.FusedChain):

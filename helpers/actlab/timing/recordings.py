@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import tasks
-from ..build.library import Operator, packaged_source
+from ..operators.library import Operator, packaged_source
 from .results import Results
 
 FOLDER = Path(__file__).with_name("recorded")

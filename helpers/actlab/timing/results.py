@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._files import write_atomically
-from ..build.library import packaged_source
+from ..common.files import write_atomically
+from ..operators.library import packaged_source
 from ..tasks import TASKS
 
 FORMAT, VERSION = "actlab-results", 1

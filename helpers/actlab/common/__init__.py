@@ -1,0 +1,1 @@
+"""What every folder needs: errors, the progress line, atomic writes, and a little reading of C++."""

@@ -1,0 +1,104 @@
+"""A snapshot of CUDA source with its local headers, as one text that can be hashed and compiled."""
+
+import codecs
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ..common.cpp_text import code_only
+
+_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
+
+
+def read_text(path: Path) -> str:
+    """The text as an editor shows it, whatever its line ends and byte-order mark."""
+    data = path.read_bytes()
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return _with_unix_line_ends(data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace"))
+
+
+def _with_unix_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as messages show it: "relu.cu", or "cell"
+    text: str  # headers inlined, with #line directives that lead back to them
+    files: dict[str, str] = field(compare=False)  # name -> original text
+
+    @classmethod
+    def from_file(cls, path: Path, header_folders: Sequence[Path] = ()) -> "Source":
+        return cls.from_text(path.name, read_text(path), [path.parent, *header_folders])
+
+    @classmethod
+    def from_text(cls, name: str, text: str, header_folders: Sequence[Path] = ()) -> "Source":
+        name = re.sub(r'["\\\n]', "_", name)
+        inliner = _Inliner(header_folders)
+        return cls(name, inliner.expand(name, _with_unix_line_ends(text), None, False), inliner.files)
+
+    @cached_property
+    def code(self) -> str:
+        return code_only(self.text)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the code, and not with comments or layout."""
+        return digest(re.sub(r"#line.*", "", self.code).split())
+
+    def quote(self, file: str, line: int) -> str | None:
+        lines = self.files.get(file, "").split("\n")
+        if file not in self.files or not 1 <= line <= len(lines):
+            return None
+        return f"  {file}, line {line}:  {lines[line - 1].strip()}"
+
+
+class _Inliner:
+    def __init__(self, header_folders: Sequence[Path]) -> None:
+        self.files: dict[str, str] = {}
+        self._header_folders = header_folders
+        self._open: list[Path] = []
+        self._settled: set[Path] = set()  # `#pragma once` headers that were included outside any #if
+
+    def expand(self, name: str, text: str, path: Path | None, conditional: bool) -> str:
+        self.files[name] = text
+        output, depth = [f'#line 1 "{name}"'], 0
+        for number, (line, code) in enumerate(zip(text.split("\n"), code_only(text).split("\n"), strict=True), 1):
+            directive = _DIRECTIVE.match(code)
+            word = directive[1] if directive else ""
+            depth += word.startswith("if") - (word == "endif")
+            include = _INCLUDE.match(line) if word == "include" else None
+            header = self._find(include[1], path) if include else None
+            if header:
+                output += [self._header(header, conditional or depth > 0), f'#line {number + 1} "{name}"']
+            elif word in ("else", "elif", "endif") and not line.endswith("\\"):
+                output += [line, f'#line {number + 1} "{name}"']  # a skipped branch skips its #line too
+            else:
+                output.append("" if directive and directive.groups() == ("pragma", "once") else line)
+        return "\n".join(output)
+
+    def _find(self, name: str, includer: Path | None) -> Path | None:
+        folders = [includer.parent, *self._header_folders] if includer else self._header_folders
+        return next(((folder / name).resolve() for folder in folders if (folder / name).is_file()), None)
+
+    def _header(self, path: Path, conditional: bool) -> str:
+        if path in self._settled or path in self._open:
+            return ""
+        text = read_text(path)
+        self._open.append(path)
+        body = self.expand(path.name, text, path, conditional)
+        self._open.pop()
+        if not re.search(r"^\s*#\s*pragma\s+once", code_only(text), re.MULTILINE):
+            return body
+        if not conditional:
+            self._settled.add(path)
+        guard = f"ACTLAB_ONCE_{digest(path.name, text)}"
+        return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"

@@ -1,0 +1,128 @@
+"""Finds the compilers and ninja, and decides where kernels run."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ..common.errors import UnsupportedError
+
+INSTALL_COMPILER = "install g++ (Debian, Ubuntu: `sudo apt install g++`; conda: `cxx-compiler`), or set CXX"
+CLANG_LIMIT = (
+    "With clang as the host compiler the emulator cannot see whether a vector access is aligned; g++ can (set CXX=g++)."
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    banner: str  # what --version prints
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang" in self.banner
+
+    @property
+    def version(self) -> str:
+        found = re.search(r"(?<![\w.-])V?(\d+\.\d+\.\d+)", self.banner)
+        return found[1] if found else "unknown"
+
+
+@functools.cache
+def _probe(command: tuple[str, ...]) -> Compiler | None:
+    try:
+        done = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace")
+    except OSError:
+        return None
+    return Compiler(command, done.stdout) if done.returncode == 0 else None
+
+
+def host_compiler() -> Compiler:
+    chosen = os.environ.get("CXX")
+    if chosen:
+        commands = [[chosen] if Path(chosen).is_file() else shlex.split(chosen)]
+    else:
+        commands = [["g++"], ["c++"], ["clang++"]]
+    for name, *arguments in commands:
+        if (path := shutil.which(name)) and (compiler := _probe((path, *arguments))):
+            return compiler
+    cause = f"CXX is set to {chosen!r}, which does not run" if chosen else "no C++ compiler was found"
+    raise UnsupportedError(f"{cause}: {INSTALL_COMPILER}")
+
+
+def find_nvcc() -> Compiler | None:
+    """The first nvcc of torch's own major CUDA version, else the first of any."""
+    return _find_nvcc(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"), os.environ.get("PATH"))
+
+
+@functools.cache
+def _find_nvcc(home: str | None, search_path: str | None) -> Compiler | None:
+    from_pip = [path for folder in site.getsitepackages() for path in Path(folder).glob("nvidia/cu*/bin/nvcc")]
+    places: list[str | Path | None] = [home and Path(home, "bin/nvcc"), *from_pip, Path(sys.prefix, "bin/nvcc")]
+    places += [shutil.which("nvcc", path=search_path), "/usr/local/cuda/bin/nvcc"]
+    first = None
+    for place in filter(None, places):
+        nvcc = _probe((str(place),))
+        if nvcc and (torch.version.cuda is None or matches_torch(nvcc)):
+            return nvcc
+        first = first or nvcc
+    return first
+
+
+def matches_torch(nvcc: Compiler) -> bool:
+    return nvcc.version.split(".")[0] == (torch.version.cuda or "").split(".")[0]
+
+
+def nvcc_requirement() -> str:
+    return f"cuda-toolkit[nvcc,cccl]=={torch.version.cuda or '13.0'}.*"
+
+
+def install_nvcc_command() -> str:
+    return f"pip install '{nvcc_requirement()}'"
+
+
+def require_nvcc() -> Compiler:
+    if nvcc := find_nvcc():
+        return nvcc
+    raise UnsupportedError(f"nvcc was not found: run `{install_nvcc_command()}`, or set CUDA_HOME")
+
+
+def find_ninja() -> Path | None:
+    """pip puts ninja beside the interpreter, which is not on PATH in an environment never activated."""
+    folders = [os.environ.get("PATH", ""), str(Path(sys.executable).parent), f"{site.getuserbase()}/bin"]
+    found = shutil.which("ninja", path=os.pathsep.join(folders))
+    return Path(found) if found else None
+
+
+def ask_driver(field: str) -> str | None:
+    """One of nvidia-smi's facts about the first card; None where there is no driver or no card."""
+    try:
+        query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    except (OSError, subprocess.CalledProcessError, IndexError):
+        return None
+
+
+def architectures() -> list[str]:
+    """The compute capabilities of this machine's cards, such as ["90"]."""
+    capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+    return [f"{major}{minor}" for major, minor in sorted(capabilities)]
+
+
+def device() -> torch.device:
+    """Where kernels run: `cuda` if PyTorch sees a GPU and nvcc is there, else `cpu`, on the emulator."""
+    wanted = os.environ.get("ACTLAB_DEVICE", "")
+    if wanted not in ("", "cpu", "cuda"):
+        raise ValueError(f"ACTLAB_DEVICE is {wanted!r}: set it to 'cpu' or 'cuda', or leave it unset")
+    usable = wanted != "cpu" and torch.version.cuda is not None and torch.cuda.is_available() and find_nvcc()
+    if wanted == "cuda" and not usable:
+        raise RuntimeError("ACTLAB_DEVICE is 'cuda', but no GPU is usable: `actlab doctor` says why")
+    return torch.device("cuda" if usable else "cpu")

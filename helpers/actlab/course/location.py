@@ -1,0 +1,33 @@
+"""Where the kernels and the lessons are."""
+
+from pathlib import Path
+
+_HERE = Path(__file__).resolve().parent
+
+# A wheel carries the course in this folder; in a checkout it lies beside helpers/.
+IS_INSTALLED = (_HERE / "kernels").is_dir()
+PACKAGED = _HERE if IS_INSTALLED else _HERE.parents[2]
+
+
+def current() -> Path:
+    """The copy of the course that the working directory is in, else the packaged one."""
+    here = Path.cwd()
+    copies = (folder for folder in (here, *here.parents) if (folder / "kernels/torch_glue.cuh").is_file())
+    return next(copies, PACKAGED)
+
+
+def kernel_file(name_or_path: str | Path) -> Path:
+    """The file meant by a name such as "relu" or "elementwise.cuh", or by a path."""
+    kernels = current() / "kernels"
+    path = Path(name_or_path).expanduser()
+    is_bare_name = isinstance(name_or_path, str) and path.name == name_or_path
+    if is_bare_name and not path.suffix:
+        path = kernels / f"{name_or_path}.cu"
+        if not path.is_file():
+            names = ", ".join(sorted(file.stem for file in kernels.glob("*.cu")))
+            raise FileNotFoundError(f"no kernel is named {name_or_path!r}: give one of {names}, or a path")
+    elif is_bare_name and not path.is_file() and (kernels / path).is_file():
+        path = kernels / path
+    if not path.is_file():
+        raise FileNotFoundError(f"{name_or_path} is not a file")
+    return path.resolve()

@@ -1,0 +1,1 @@
+"""A built function becomes a PyTorch operator: autograd, fake kernel, vmap."""

@@ -1,0 +1,1 @@
+"""Scripts that `make` runs in a checkout. They are no part of the package."""

@@ -1,0 +1,104 @@
+"""Writes the measured figures in the README and the docs from the recorded runs, so that none is typed by hand."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from actlab import tasks
+from actlab.common.files import write_atomically
+from actlab.course import location
+from actlab.plots.curves import plot_speedup
+from actlab.timing.recordings import all_recorded, recorded
+from actlab.timing.results import COMPILED, COPY, EAGER, Measurement, Results
+
+
+def update_docs() -> None:
+    by_card: dict[str, list[Results]] = defaultdict(list)
+    for name in tasks.TASKS:
+        for run in all_recorded(name):
+            by_card[run.provenance.card].append(run)
+    _fill("README.md", _headline([recorded(name) for name in tasks.TASKS]))
+    _fill("docs/benchmarks.md", "\n\n".join(_card_section(runs) for runs in by_card.values()))
+    write_atomically(location.PACKAGED / "docs/fused_chain.png", plot_speedup(recorded("fused_chain"))._repr_png_())
+
+
+def _fill(name: str, text: str) -> None:
+    page = location.PACKAGED / name
+    between_marks = r"(?<=<!-- make record: start -->\n).*?(?=<!-- make record: end -->)"
+    write_atomically(page, re.sub(between_marks, lambda _: f"{text}\n", page.read_text("utf-8"), flags=re.S).encode())
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _gain(times: dict[str, Measurement], baseline: str, contender: str = "tuned") -> str:
+    return f"{times[baseline].median_ms / times[contender].median_ms:.3f}" if baseline in times else "-"
+
+
+def _setting(run: Results) -> str:
+    made = run.provenance
+    stale = " The kernels have changed since." if run.is_stale else ""
+    return f"{made.card}, driver {made.driver}, torch {made.torch}, {made.date}.{stale}"
+
+
+def _headline(runs: list[Results]) -> str:
+    cases = [(run, "forward", "float32", "tuned", run.task) for run in runs]
+    for run in (run for run in runs if tasks.TASKS[run.task].model):
+        cases += [
+            (run, "forward", "bfloat16", "tuned", f"{run.task}, bfloat16"),
+            (run, "training", "float32", "tuned", f"{run.task}, forward and backward"),
+            (run, "model", "float32", "tensor cores", f"{run.task}, whole model on tensor cores"),
+        ]
+    rows = []
+    for run, workload, dtype, contender, label in cases:
+        times = run.largest(workload, dtype)
+        gains = (_gain(times, baseline, contender) for baseline in (EAGER, COMPILED, COPY))
+        rows.append([label, *(gain if gain == "-" else f"{float(gain):.2f}×" for gain in gains)])
+    return f"{_table(['Speed against', 'eager', '`torch.compile`', 'a copy'], rows)}\n\n{_setting(runs[0])}"
+
+
+def _card_section(runs: list[Results]) -> str:
+    parts = [f"### {runs[0].provenance.card}", _setting(runs[0])]
+    for workload, title in (("forward", "Forward"), ("training", "Forward and backward")):
+        groups = [(run, dtype) for run in runs for kind, dtype in run.groups() if kind == workload]
+        rows = []
+        for run, dtype in groups:
+            times = run.largest(workload, dtype)
+            gains = (_gain(times, baseline) for baseline in (EAGER, COMPILED, COPY))
+            rows.append([run.task, dtype, f"{times['tuned'].median_ms:.3f}", *gains])
+        shape = " × ".join(map(str, times["tuned"].shape))
+        parts += [f"**{title}**, {shape}:", _table(["Task", "dtype", "ms", "× eager", "× compiled", "× copy"], rows)]
+
+    for run in (run for run in runs if ("model", "float32") in run.groups()):
+        times = run.largest("model")
+        baseline = min((name for name in (EAGER, COMPILED) if name in times), key=lambda name: times[name].median_ms)
+        rows = [
+            [
+                name,
+                f"{one.median_ms:.3f}",
+                _gain(times, baseline, name),
+                f"{one.error:.1e}",
+                f"{one.peak_bytes / 1e6:.0f}",
+            ]
+            for name, one in times.items()
+        ]
+        batch, width = times[EAGER].shape
+        parts += [
+            f"**The whole {run.task} model**, batch {batch}, {width} → {width}, float32:",
+            _table(["Contender", "ms", f"× {baseline}", "error", "peak MB"], rows),
+        ]
+
+    callers = (EAGER, "tuned", "functional", COMPILED)
+    calls = [{one.contender: one.host_us for one in run.select("forward") if one.elements == 1024} for run in runs]
+    parts += [
+        "**The host's cost of a call** on 1,024 elements, in µs:",
+        _table(
+            ["Task", "eager", "`actlab.load`", "`actlab.functional`", "compiled"],
+            ([run.task, *(f"{call[name]:.1f}" for name in callers)] for run, call in zip(runs, calls, strict=True)),
+        ),
+    ]
+    if costed := [run for run in runs if run.costs]:
+        rows = [[run.task, *map(str, run.costs.values())] for run in costed]
+        parts += ["**Builds and the emulator**, on that machine's CPU:", _table(["Task", *costed[0].costs], rows)]
+    return "\n\n".join(parts)

@@ -1,0 +1,72 @@
+"""`make record`: times the tasks, runs their lessons, and stores both in the checkout. Not a public command."""
+
+import argparse
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from actlab import tasks
+from actlab.common.files import write_atomically
+from actlab.compiler import toolchain
+from actlab.course import location
+from actlab.timing import recordings
+from actlab.timing.benchmark import WRONG_RESULT
+from actlab.timing.costs import measure_costs
+from actlab.timing.suite import run_suite
+
+from .figures_page import update_docs
+
+_LESSONS = sorted((location.PACKAGED / "notebooks").glob("*.ipynb"))
+
+
+def record_timings(task: tasks.Task) -> None:
+    results = run_suite(task)
+    if any(WRONG_RESULT in note for note in results.notes):
+        raise SystemExit(f"{task.name} is not recorded: {' '.join(results.notes)}")
+    results.costs = measure_costs(task)
+    results.save(recordings.path_for(results))
+    print(results, flush=True)
+
+
+def run_lesson(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=900, record_timing=False, coalesce_streams=True)
+    client.execute(cwd=str(path.parent))
+    notebook.metadata.language_info = {"name": "python"}  # the rest differs from machine to machine
+    write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+    print(f"Ran {path.name}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help="default: all")
+    parser.add_argument("--only", choices=["timings", "lessons", "docs"], help="the last two need no GPU")
+    parser.add_argument("--jobs", type=int, default=1, help="lessons to run at once")
+    options = parser.parse_args()
+    if unknown := set(options.tasks) - set(tasks.TASKS):
+        parser.error(f"unknown task {unknown.pop()!r}: expected one of {', '.join(tasks.TASKS)}")
+    if options.only in (None, "timings"):
+        if toolchain.device().type != "cuda":
+            parser.error("timing needs a GPU; `--only lessons` runs the lessons on the recorded timings")
+        for name in options.tasks or tasks.TASKS:
+            record_timings(tasks.TASKS[name])
+    if options.only in (None, "lessons"):
+        paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        os.environ.update(ACTLAB_RECORDING="1", ACTLAB_PROGRESS="0", PYTHONPATH=os.pathsep.join(paths))
+        os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        mentions = [f'\\"{name}\\"' for name in options.tasks]
+        chosen = [
+            path for path in _LESSONS if not mentions or any(word in path.read_text("utf-8") for word in mentions)
+        ]
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for lesson in [pool.submit(run_lesson, path) for path in chosen]:
+                lesson.result()
+    update_docs()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+import copy
+import math
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+import actlab
+from actlab.emulator.session import Session
+from actlab.operators import split_product
+from actlab.tasks import ChainModel
+
+
+def models(width, columns, device):
+    ours, plain = (
+        actlab.nn.FusedChain(width, columns, (columns,), tensor_cores=True),
+        ChainModel(width, columns, (columns,)),
+    )
+    ours.load_state_dict(plain.state_dict())
+    return ours.to(device), plain.to(device)
+
+
+def sizes(device):
+    """Rows, width and columns. On a GPU, large enough that the split path is taken."""
+    return [(41, 1030, 37)] if device.type == "cpu" else [(1024, 8192, 8192), (2051, 1030, 4101), (256, 20000, 2048)]
+
+
+def with_zero_rows(x):
+    x[::2] = 0
+    return x
+
+
+def with_large_features(x):
+    x[:, ::300] *= 1e4
+    return x
+
+
+INPUTS = {
+    "uniform": torch.rand_like,
+    "normal": lambda x: x,
+    "zero rows": with_zero_rows,
+    "large features": with_large_features,
+}
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@torch.no_grad()
+def test_the_error_is_that_of_eager_float32(kind, device):
+    for rows, width, columns in sizes(device):
+        ours, plain = models(width, columns, device)
+        x = INPUTS[kind](torch.randn(rows, width, device=device))
+        exact = copy.deepcopy(plain).double()(x.double())
+        assert (ours(x) - exact).norm() <= 1.25 * (plain(x) - exact).norm()
+
+
+@torch.no_grad()
+def test_rows_of_any_scale_are_as_accurate_as_eagers(device):
+    # Judged before the chain, which at 1e20 is a step: there one sum that rounds across zero is the whole error.
+    for rows, width, columns in sizes(device):
+        scales = torch.logspace(-20, 20, rows, device=device)[:, None]
+        x, weight = torch.randn(rows, width, device=device) * scales, torch.randn(columns, width, device=device)
+        exact = x.double() @ weight.double().T
+        got = torch.ops.actlab.split_linear(x, weight, x.new_zeros(columns), None)
+        eager = torch.nn.functional.linear(x, weight, x.new_zeros(columns))
+        assert ((got - exact) / scales).norm() <= 1.25 * ((eager - exact) / scales).norm()
+
+
+@torch.no_grad()
+def test_nan_and_infinity_come_out_as_in_eager_and_stay_in_their_row(device):
+    rows, width, columns = sizes(device)[0]
+    ours, plain = models(width, columns, device)
+    x = torch.randn(rows, width, device=device)
+    clean = ours(x)
+    x[1, 5], x[2, 7], x[3, 9], x[4, 0], x[4, -1] = math.nan, math.inf, -math.inf, math.inf, -math.inf
+    got = ours(x)
+    torch.testing.assert_close(got[1:5], plain(x)[1:5], equal_nan=True)
+    assert torch.equal(got[5:], clean[5:]) and torch.equal(got[0], clean[0])
+
+
+@pytest.mark.parametrize("shape", [(1,), (7,), (0, 9), (1, 64), (3, 130), (2, 3, 2, 515)])
+@pytest.mark.parametrize("columns", [1, 9])
+@torch.no_grad()
+def test_any_batch_rank_and_width_stays_in_bounds(shape, columns, device):
+    ours, plain = models(shape[-1], columns, device)
+    x = torch.randn(shape[::-1], device=device).permute(*reversed(range(len(shape))))
+    with Session() as session:
+        torch.testing.assert_close(ours(x), plain(x))
+    split_kernels = ["split_rows_kernel", "split_rows_kernel", "finish_kernel"]
+    wanted = [] if x.numel() == 0 else split_kernels if device.type == "cpu" else ["elementwise_kernel"]
+    assert [launch.kernel for launch in session.launches] == wanted
+
+
+@torch.no_grad()
+def test_a_large_batch_goes_through_in_parts(monkeypatch):
+    monkeypatch.setattr(split_product, "WORKSPACE_BYTES", 1)
+    ours, plain = models(8, 8, "cpu")
+    x = torch.randn(600, 8)
+    torch.testing.assert_close(ours(x), plain(x))
+
+
+def test_gradients_are_right_and_new_weights_are_used(device):
+    rows, width, columns = sizes(device)[0]
+    ours, plain = models(width, columns, device)
+    x = torch.randn(rows, width, device=device, requires_grad=True)
+    for _ in range(2):
+        got, wanted = (
+            torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()]) for model in (ours, plain)
+        )
+        for own, other in zip(got, wanted, strict=True):
+            assert (own - other).norm() < 1e-5 * other.norm()
+        for model in (ours, plain):
+            model.matmul.weight.data.mul_(-0.5)
+
+
+def test_the_state_dict_is_the_plain_one_and_the_keyword_is_off_by_default():
+    assert list(models(4, 4, "cpu")[0].state_dict()) == list(ChainModel(4, 4, (4,)).state_dict())
+    with Session() as session:
+        actlab.nn.FusedChain(4, 4, (4,))(torch.ones(2, 4))
+    assert [launch.kernel for launch in session.launches] == ["elementwise_kernel"]
+
+
+def test_other_dtypes_and_autocast_take_the_plain_path(device):
+    ours, plain = models(16, 8, device)
+    x = torch.randn(3, 16, device=device)
+    with torch.autocast(device.type, torch.bfloat16):
+        torch.testing.assert_close(ours(x), plain(x))
+    torch.testing.assert_close(ours.double()(x.double()), plain.double()(x.double()))
+
+
+def test_compiles_to_one_graph(device):
+    ours, plain = models(16, 8, device)
+    x = torch.randn(3, 16, device=device, requires_grad=True)
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(torch.autograd.grad(compiled(x).sum(), x), torch.autograd.grad(plain(x).sum(), x))
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), plain(x))
+
+
+def test_a_frozen_model_does_not_drop_a_tangent():
+    model, x = models(5, 4, "cpu")[0].requires_grad_(False), torch.ones(3, 5)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        model(forward_ad.make_dual(x, x))
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.func.jvp(model, (x,), (x,))
