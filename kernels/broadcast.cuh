@@ -1,22 +1,10 @@
-// An input of the elementwise loop that repeats one vector along the last dimension of x.
+// A tensor as a vector along the last dimension of x: the host side of broadcast_input.cuh.
 #pragma once
 
-#include "packs.cuh"
+#include "broadcast_input.cuh"
 #include "torch_glue.cuh"
 
-// A GPU has no integer divider; multiplying by a prepared reciprocal is several times cheaper.
-struct Divisor {
-  uint64_t value, reciprocal;
-
-  explicit Divisor(int64_t d) : value(d > 0 ? d : 1), reciprocal(~uint64_t(0) / value) {}
-  __device__ uint64_t quotient(uint64_t i) const {
-    const uint64_t estimate = __umul64hi(i, reciprocal);  // right, or one too small
-    return estimate + (i - estimate * value >= value);
-  }
-  __device__ uint64_t remainder(uint64_t i) const { return i - quotient(i) * value; }
-  // Cheaper still, for i and value below 2^32: the fraction of i / value, times value.
-  __device__ uint32_t small_remainder(uint32_t i) const { return __umul64hi((reciprocal + 1) * i, uint32_t(value)); }
-};
+using actlab::Divisor;
 
 // In the memory of a dense x, the last index stays the same for `run` elements and then steps on.
 inline int64_t last_dimension_run(const Tensor& x) {
@@ -33,34 +21,7 @@ inline void require_row_vector(const Tensor& x, const Tensor& vector, const char
 }
 
 template <class T>
-struct Broadcast {
-  const T* data;
-  Divisor width, run, packs_in_row;
-  bool whole_packs;  // no pack of x straddles the end of a row
-
+struct Broadcast : actlab::BroadcastInput<T> {
   Broadcast(const Tensor& vector, const Tensor& x)
-      : data(elements<T>(vector)), width(vector.numel()), run(last_dimension_run(x)),
-        packs_in_row(width.value / pack_size<T>),
-        whole_packs(run.value == 1 && width.value % pack_size<T> == 0 && is_aligned(data) &&
-                    x.numel() / pack_size<T> <= UINT32_MAX) {}
-  bool aligned() const { return true; }
-  __device__ Wide<T> at(int64_t i) const { return widen(data[width.remainder(run.quotient(i))]); }
-
-  template <int N>
-  __device__ Stored<T, N> pack_at(int64_t i) const {
-    static_assert(N == pack_size<T>);
-    if (whole_packs) return load_pack<N>(data + uint64_t(packs_in_row.small_remainder(uint64_t(i) / N)) * N);
-    const uint64_t runs = run.quotient(i);
-    uint64_t column = width.remainder(runs), into_run = i - runs * run.value;
-    Pack<T, N> pack;
-#pragma unroll
-    for (int k = 0; k < N; ++k) {
-      pack.value[k] = data[column];
-      if (++into_run == run.value) {
-        into_run = 0;
-        if (++column == width.value) column = 0;
-      }
-    }
-    return same_bits<Stored<T, N>>(pack);
-  }
+      : actlab::BroadcastInput<T>(elements<T>(vector), vector.numel(), last_dimension_run(x), x.numel()) {}
 };

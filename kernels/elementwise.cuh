@@ -1,48 +1,18 @@
-// The one loop that moves bytes for every activation: packs, tail, alignment, 64-bit indices.
+// Runs a formula over tensors: the host side of elementwise_kernel.cuh, and all that a cell needs.
 #pragma once
 
-#include "packs.cuh"
+#include "elementwise_kernel.cuh"
 #include "torch_glue.cuh"
 
-// Small blocks end sooner and make room for the next; 256 and 512 measured slower.
+using actlab::elementwise_kernel, actlab::map_pack, actlab::map_stored;
+
+// Small blocks end sooner and let the next one start; 256 and 512 measured slower.
 constexpr int threads_per_block = 128;
 
-// An input with one element for each element of the output, in the same order.
 template <class T>
-struct Dense {
-  const T* data;
-
-  explicit Dense(const Tensor& x) : data(elements<T>(x)) {}
-  bool aligned() const { return is_aligned(data); }
-  __device__ Wide<T> at(int64_t i) const { return widen(data[i]); }
-  template <int N>
-  __device__ Stored<T, N> pack_at(int64_t i) const { return load_pack<N>(data + i); }
+struct Dense : actlab::DenseInput<T> {
+  explicit Dense(const Tensor& x) : actlab::DenseInput<T>{elements<T>(x)} {}
 };
-
-template <int N, class Formula, class Real, class... More>
-__device__ Pack<Real, N> map_pack(Formula formula, const Pack<Real, N>& x, const More&... more) {
-  Pack<Real, N> y;
-#pragma unroll
-  for (int k = 0; k < N; ++k) y.value[k] = formula(x.value[k], more.value[k]...);
-  return y;
-}
-
-// Takes its packs as arguments, so that all their loads are under way before the first is needed.
-template <class Formula, class... Packs>
-__device__ auto map_stored(Formula formula, const Packs&... x) { return map_pack(formula, widen(x)...); }
-
-template <class Formula, class T, class... Inputs>
-__global__ void elementwise_kernel(Formula formula, T* y, int64_t n, bool aligned, Inputs... x) {
-  constexpr int N = pack_size<T>;
-  const int64_t first = thread_index() * N;
-  if (aligned && first + N <= n) {
-    store_pack(y + first, map_stored(formula, x.template pack_at<N>(first)...));
-  } else {
-    // The tail, or memory that does not start on a 16-byte boundary: one element at a time.
-#pragma unroll 1
-    for (int64_t i = first; i < first + N && i < n; ++i) y[i] = narrow<T>(formula(x.at(i)...));
-  }
-}
 
 template <class T, class Formula, class... Inputs>
 void launch_elementwise(Formula formula, const Tensor& y, Inputs... x) {

@@ -1,5 +1,5 @@
-// The GPU's one-instruction approximations, each with the twin that stands in for it on a CPU.
-// "ftz" flushes numbers below 2^-126 to zero; the twins do the same.
+// The GPU's one-instruction approximations, each with a host version for the emulator.
+// "ftz" flushes numbers below 2^-126 to zero; the host versions do the same.
 #pragma once
 
 #include <cfloat>

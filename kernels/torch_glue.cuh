@@ -148,13 +148,15 @@ inline void require_same_device(const Tensor& x, const Tensor& other) {
 template <class NotATensor>
 void require_same_device(const Tensor&, const NotATensor&) {}
 
+namespace actlab {
+
 // What every operator does around its launches: select the tensors' GPU, then ask whether CUDA
 // accepted the launches. A launch returns nothing, so an unchecked one fails in silence.
 template <class Name, auto function>
-struct Guarded;
+struct OperatorCall;
 
 template <class Name, class Result, class First, class... Rest, Result (*function)(First, Rest...)>
-struct Guarded<Name, function> {
+struct OperatorCall<Name, function> {
   static Result call(const Tensor& x, Rest... rest) try {
     (require_same_device(x, rest), ...);
     int current = -1;
@@ -170,6 +172,8 @@ struct Guarded<Name, function> {
   }
 };
 
+}  // namespace actlab
+
 // Makes a host function a PyTorch operator. actlab gives each build a namespace of its own in
 // place of `my_kernels`; in another project the operators appear under torch.ops.my_kernels.
 #ifdef __CUDA_ARCH__
@@ -181,6 +185,6 @@ struct Guarded<Name, function> {
   struct name##_name { static constexpr const char* text = #name; };                           \
   STABLE_TORCH_LIBRARY_FRAGMENT(my_kernels, m) { m.def(#name schema); }                        \
   STABLE_TORCH_LIBRARY_IMPL(my_kernels, CUDA, m) {                                             \
-    m.impl(#name, TORCH_BOX((&Guarded<name##_name, &name>::call)));                            \
+    m.impl(#name, TORCH_BOX((&actlab::OperatorCall<name##_name, &name>::call)));               \
   }
 #endif

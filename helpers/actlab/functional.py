@@ -3,34 +3,46 @@
 `inplace=True` has PyTorch's meaning, but saves nothing: the result is computed and then copied into x.
 """
 
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.overrides import is_tensor_like
 
-from .operators.activation import Activation
+from .operators.operator import Operator
+from .operators.packaged import activation
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
 
-_relu = Activation("relu", saves_signs=True)
-_leaky_relu = Activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
-_selu = Activation("selu")
-_swish = Activation("swish")
-_fused_chain = Activation("fused_chain", "Tensor add_value")
+_relu = activation("relu", saves_signs=True)
+_leaky_relu = activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
+_selu = activation("selu")
+_swish = activation("swish")
+_fused_chain = activation("fused_chain", "Tensor add_value")
+
+
+def _in_place(operator: Operator, x: Tensor, *rest: Any) -> Tensor:
+    """By way of copy_, which gives autograd its version check and its rules for views and leaves."""
+    may_need_gradient = getattr(x, "requires_grad", False) is not False  # torch.fx cannot tell
+    keeps_x = may_need_gradient and torch.is_grad_enabled() and not operator.saves_signs
+    y = operator(x.clone() if keeps_x else x, *rest)
+    return x.copy_(y)
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _relu.call_in_place(x) if inplace else _relu.call(x)
+    return _in_place(_relu, x) if inplace else _relu(x)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    return _leaky_relu.call_in_place(x, negative_slope) if inplace else _leaky_relu.call(x, negative_slope)
+    return _in_place(_leaky_relu, x, negative_slope) if inplace else _leaky_relu(x, negative_slope)
 
 
 def selu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _selu.call_in_place(x) if inplace else _selu.call(x)
+    return _in_place(_selu, x) if inplace else _selu(x)
 
 
 def swish(x: Tensor, inplace: bool = False) -> Tensor:
-    return _swish.call_in_place(x) if inplace else _swish.call(x)
+    return _in_place(_swish, x) if inplace else _swish(x)
 
 
 def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
@@ -40,4 +52,4 @@ def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
             raise TypeError(f"fused_chain: expected add_value to be a torch.Tensor, got {type(add_value).__name__}")
     elif add_value.dim() == 0 and isinstance(x, Tensor) and x.dim() > 0 and x.is_floating_point():
         add_value = add_value.to(x.dtype)  # as in PyTorch, a 0-dimensional tensor does not widen the result
-    return _fused_chain.call(x, add_value)
+    return _fused_chain(x, add_value)

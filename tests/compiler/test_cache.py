@@ -13,7 +13,8 @@ import pytest
 import torch
 
 import actlab
-from actlab.compiler import cache, targets, toolchain
+from actlab.compiler import cache, loader, toolchain
+from actlab.compiler.project import Project, Target
 from actlab.compiler.source import Source
 from support import environment, write_scaling_file
 
@@ -98,8 +99,9 @@ def test_a_read_only_cache_is_read_and_left_alone(file, root):
 
 def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
     keys = []
-    monkeypatch.setattr(targets, "_loaded", {})
-    monkeypatch.setattr(targets, "_load", lambda project, target, key, flags: keys.append(key))
+    monkeypatch.setattr(loader, "_loaded", {})
+    monkeypatch.setattr(loader, "_library", lambda project, target, key: keys.append(key))
+    monkeypatch.setattr(loader, "_load", lambda project, path: None)
     changes = [
         (toolchain, "architectures", lambda: ["90"]),
         (toolchain, "architectures", lambda: ["75"]),
@@ -111,7 +113,7 @@ def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
     for change in changes:
         monkeypatch.setattr(*change)
         for _ in range(2):
-            targets.build(targets.Project((Source.from_text("a.cu", ""),)), targets.Target.GPU)
+            loader.build(Project((Source.from_text("a.cu", ""),)), Target.GPU)
     assert len(keys) == len(set(keys)) == len(changes)
 
 

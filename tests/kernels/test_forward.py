@@ -112,7 +112,7 @@ def test_other_bad_arguments_are_named(device):
         "finite negative_slope, got nan": lambda: leaky.leaky_relu(x, math.nan),
         r"finite in float32, got 1e\+39": lambda: leaky.leaky_relu_naive(x, 1e39),
         "block_size from 1 to 1024, got 2048": lambda: leaky.leaky_relu_naive(x, block_size=2048),
-        "on cuda or cpu, got a strided one on meta": lambda: leaky.leaky_relu(x.to("meta")),
+        "on cuda or cpu, got a strided one on meta": lambda: chain.fused_chain(x, x[0].to("meta")),
         "got a sparse_coo one": lambda: leaky.leaky_relu(x.cpu().to_sparse()),
         "expected a torch.Tensor, got list": lambda: leaky.leaky_relu([1.0]),
     }

@@ -18,7 +18,7 @@ from support import ROOT, environment
 def test_compiles_for_the_oldest_and_the_measured_architecture(path):
     source = Source.from_file(path)
     targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (75, 90)]
-    product = nvcc.compile_only(source, ["-c", *targets, *nvcc.stable_nvcc_flags([source])])
+    product = nvcc.compile_only(source, ["-c", *targets])
     assert b"_kernel" in product.read_bytes()
 
 

@@ -141,11 +141,13 @@ def test_vmap_keeps_the_gradient(task, device):
     assert_trains_like_the_reference(over_columns, task, [x, *rest])
 
 
-def test_a_loaded_operator_does_not_drop_a_gradient_under_vmap(device):
-    swish, x = actlab.load("swish").swish, torch.randn(3, 4, device=device)
-    swish(x)
-    with pytest.raises(RuntimeError, match="functorch transforms"):
-        torch.vmap(swish)(x.requires_grad_())
+def test_vmap_over_single_values_is_as_in_pytorch(device):
+    x, add_value = torch.randn(3, device=device), torch.randn((), device=device)
+    got, wanted = (
+        torch.vmap(one, (0, None))(x, add_value)
+        for one in (actlab.functional.fused_chain, TASKS["fused_chain"].reference)
+    )
+    torch.testing.assert_close(got, wanted)
 
 
 @each_task

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..common.errors import KernelError
-from ..emulator.redzones import ALLOCATORS, MARGIN, GuardAllocations, span, within
+from ..emulator.redzones import ALLOCATORS, REDZONE_BYTES, RedzoneAllocations, span, within
 from ..emulator.session import Call, Session
 from .causes import fragile, wrong
 from .report import Finding
@@ -108,7 +108,7 @@ def _untouched(like: Tensor) -> Tensor:
     """Zeros that take memory only where they are touched."""
     no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
     try:
-        pages = mmap.mmap(-1, span(like) + 2 * MARGIN, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+        pages = mmap.mmap(-1, span(like) + 2 * REDZONE_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
     except OSError:
         raise _TooLarge from None
     with contextlib.suppress(OSError):  # a system without huge pages refuses
@@ -116,7 +116,7 @@ def _untouched(like: Tensor) -> Tensor:
     return within(torch.frombuffer(pages, dtype=torch.uint8), like)
 
 
-class _UntouchedAllocations(GuardAllocations):
+class _UntouchedAllocations(RedzoneAllocations):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func.overloadpacket in {*ALLOCATORS, torch.ops.aten.zeros_like, torch.ops.aten.zeros}:

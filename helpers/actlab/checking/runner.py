@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..common.errors import BuildError, KernelError, UnsupportedError
-from ..emulator.redzones import POISON, GuardAllocations, guarded_copy, margins
+from ..emulator.redzones import POISON, RedzoneAllocations, copy_with_redzones, redzones
 from ..emulator.runtime import Launch
 from ..emulator.session import Session
 from .problem import Problem, Unjudgeable
@@ -68,7 +68,7 @@ class Trial:
         is_large = re.search(r"arange\(1.0, \d{8}", line)
         with self.device if is_large else contextlib.nullcontext():
             values = self.problem.arguments(line.replace("{to}", ""))
-        return {name: guarded_copy(v, self.device) if isinstance(v, Tensor) else v for name, v in values.items()}
+        return {name: copy_with_redzones(v, self.device) if isinstance(v, Tensor) else v for name, v in values.items()}
 
     def attempt(
         self, x: str, tolerance: Tolerance = ROUGH, *, plain: bool = False, reverse: bool = False
@@ -91,7 +91,7 @@ class Trial:
         with self.guarded(line, reverse=reverse) as made:
             got = candidate(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
-            for margin, side in zip(margins(tensor) or (), ("before the start", "past the end"), strict=False):
+            for margin, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
                 if bool((margin != POISON).any()):
                     raise Missed(Miss(self.shown(line), f"It wrote {side} of {name}.", "out-of-bounds"))
         for name, value in tensors.items():
@@ -102,7 +102,7 @@ class Trial:
     @contextlib.contextmanager
     def guarded(self, line: str, *, reverse: bool = False) -> Iterator[list[Tensor]]:
         made: list[Tensor] = []
-        guard = GuardAllocations(lambda tensor, source: made.append(tensor) if source is None else None)
+        guard = RedzoneAllocations(lambda tensor, source: made.append(tensor) if source is None else None)
         start = time.perf_counter()
         with Session(reverse=reverse) as session, warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..common.errors import KernelError
-from ..emulator.redzones import guarded_on_cpu, tensors_among
+from ..emulator.redzones import copies_on_cpu, tensors_among
 from ..emulator.session import Call, Session
 
 ACCESS_LIMIT = 1 << 18
@@ -106,7 +106,7 @@ def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
     for tensor in tensors_among(args, kwargs):
         if tensor.numel() > ACCESS_LIMIT:
             raise _too_large(f"an input has {tensor.numel():,} elements")
-    args, kwargs = guarded_on_cpu(args, kwargs)
+    args, kwargs = copies_on_cpu(args, kwargs)
     try:
         with Session(access_limit=ACCESS_LIMIT) as session, torch.no_grad():
             function(*args, **kwargs)

@@ -21,6 +21,15 @@ def code_only(text: str) -> str:
     return _NOT_CODE.sub(lambda m: m[0] if m["number"] else re.sub(r"[^\n]", " ", m[0]), text)
 
 
+def words(text: str) -> list[str]:
+    """The code between white space and comments. Literals, in which every character counts, stay whole."""
+    found, position = [], 0
+    for match in _NOT_CODE.finditer(text):
+        found += [*text[position : match.start()].split(), *([] if match[0].startswith("/") else [match[0]])]
+        position = match.end()
+    return found + text[position:].split()
+
+
 def partner(code: str, position: int) -> int | None:
     """Where the bracket at `position` closes, or for a closing one, where it opens."""
     bracket = code[position]

@@ -10,9 +10,11 @@ class LearnerError(RuntimeError):
 class BuildError(LearnerError):
     """The source did not compile. `log` holds everything that the compiler said."""
 
-    def __init__(self, message: str, log: str = "") -> None:
+    def __init__(self, message: str, log: str = "", *, in_device_code: bool = False, line: str | None = None) -> None:
         super().__init__(message)
         self.log = log
+        self.in_device_code = in_device_code  # only what nvcc would compile failed
+        self.line = line  # the user's own line that the compiler blamed, if it blamed one
 
 
 class UnsupportedError(BuildError):

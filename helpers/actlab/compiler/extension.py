@@ -1,120 +1,115 @@
-"""One call of torch.utils.cpp_extension.load, shielded from that function's habits."""
+"""A project's functions, which pick their build by the device of their tensors."""
 
-import contextlib
-import logging
-import os
-import re
-import shlex
-import subprocess
-import threading
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+import functools
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
-from ..common.errors import UnsupportedError
-from . import toolchain
-from .nvcc import linked_into, with_linked_includes
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
-_one_build_at_a_time = threading.RLock()  # a build changes the process's environment
+from ..common.errors import BuildError, KernelError
+from ..emulator.redzones import call_kernel, copies_on_cpu, tensors_among
+from ..emulator.session import call_checked, current_session
+from . import loader, toolchain
+from .project import Project, Target
+
+_DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
 
 
-class CompilerFailed(Exception):
-    """Its text is the build's log."""
+class Extension:
+    """Reads its project, and builds it for each target, on first use."""
 
+    def __init__(self, read_project: Callable[[], Project], *, checked: bool = False) -> None:
+        self._read_project, self.checked = read_project, checked
+        self._builds: dict[Target, loader.Loaded] = {}
 
-def build_and_load(
-    folder: Path,
-    files: Mapping[str, str],
-    *,
-    host_flags: Sequence[str],
-    nvcc_flags: Sequence[str] | None = None,
-    link_flags: Sequence[str] = (),
-    is_python_module: bool = False,
-) -> Path:
-    """Builds `files` (name -> text) in the empty `folder`, and returns the library, already loaded."""
-    for name, text in files.items():
-        (folder / name).write_text(text + "\n", encoding="utf-8")
-    # cpp_extension skips a name that it has seen in this process, even if that build failed.
-    name = f"actlab_{uuid.uuid4().hex[:12]}"
-    on_gpu = nvcc_flags is not None
-    with _one_build_at_a_time, _prepared(folder, on_gpu) as cpp_extension:
+    @functools.cached_property
+    def project(self) -> Project:
+        return self._read_project()
+
+    def target(self, device_type: str) -> Target:
+        if device_type == "cuda":
+            return Target.GPU
+        return Target.CHECKED if self.checked or current_session() else Target.EMULATOR
+
+    def built(self, target: Target) -> loader.Loaded:
+        if target not in self._builds:
+            with _disable_current_modes():
+                self._builds[target] = loader.build(self.project, target)
+        return self._builds[target]
+
+    @functools.cached_property
+    def takes_dry_runs(self) -> bool:
+        if not self.project.is_stable or self.project.keeps_namespace:  # others take a minute to build
+            return False
         try:
-            cpp_extension.load(
-                name,
-                [str(folder / file) for file in files if not file.endswith(".h")],
-                extra_cflags=_quoted(host_flags),
-                extra_cuda_cflags=_quoted(with_linked_includes(folder, nvcc_flags or [])),
-                extra_ldflags=_quoted([*link_flags, "-L."]),
-                build_directory=str(folder),
-                with_cuda=on_gpu,
-                is_python_module=is_python_module,
-            )
-        except (RuntimeError, OSError, ImportError) as error:
-            raise CompilerFailed(f"{error}\n{error.__cause__ or ''}") from None
-        finally:
-            for leftover in folder.glob("*.o"):
-                leftover.unlink()
-    return folder / f"{name}.so"
+            self.built(Target.CHECKED)
+        except BuildError:
+            return False
+        return True
+
+    def call_checked(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function of the checked build."""
+        if isinstance(function, torch._ops.OpOverload):
+            names = [argument.name for argument in function._schema.arguments]
+            function = functools.partial(call_kernel, function)
+        else:
+            names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        return call_checked(loader.emulator_runtime(), lambda: function(*args, **kwargs), arguments, self.project.quote)
 
 
-def _quoted(flags: Sequence[str]) -> list[str]:
-    """Flags go through ninja and then a shell, and cpp_extension quotes them for neither."""
-    return [shlex.quote(flag).replace("$", "$$") for flag in flags]
+class BuiltFunction:
+    """One function of an extension, on real tensors and with no gradients."""
 
+    def __init__(self, extension: Extension, name: str) -> None:
+        self.extension, self.__name__ = extension, name
+        self.on_gpu: Callable[..., Any] | None = None  # the bare function, once it has been built
 
-@contextlib.contextmanager
-def _prepared(folder: Path, on_gpu: bool) -> Iterator[Any]:
-    ninja = toolchain.find_ninja()
-    if ninja is None:
-        raise UnsupportedError("ninja was not found: run `pip install ninja`")
-    environment = {
-        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(ninja.parent)]),
-        "CXX": " ".join(_quoted(toolchain.host_compiler().command)),
-        "LC_ALL": "C.UTF-8",  # errors are parsed, so they must be in English
-    }
-    logger = logging.getLogger("torch.utils.cpp_extension")
-    with mock.patch.object(logger, "disabled", True), mock.patch.dict(os.environ, environment):
-        from torch.utils import cpp_extension
+    def __repr__(self) -> str:
+        return f"<function {self.__name__} of {self.extension.project.name}>"
 
-        settings: dict[str, Any] = {
-            "TORCH_LIB_PATH": _quoted([cpp_extension.TORCH_LIB_PATH])[0],
-            # It runs CXX as one word, and warns about any compiler but g++.
-            "get_compiler_abi_compatibility_and_version": lambda compiler: (True, None),
-            **_with_plain_paths(cpp_extension, folder),
-        }
-        if on_gpu:
-            settings["CUDA_HOME"] = _link_toolkit(folder)
-        with mock.patch.multiple(cpp_extension, **settings):
-            yield cpp_extension
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        session = current_session()
+        if self.on_gpu and not session and args and getattr(args[0], "is_cuda", False):
+            return self.on_gpu(*args, **kwargs)
+        if self._device_type(args, kwargs) == "cpu":
+            return self._emulate(args, kwargs)
+        if session:
+            self._dry_run(args, kwargs)
+        function = self.extension.built(Target.GPU).members[self.__name__]
+        self.on_gpu = getattr(function, "_op", function)  # skips a layer of Python
+        return function(*args, **kwargs)
 
+    def _device_type(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        tensors = tensors_among(args, kwargs)
+        for tensor in tensors:
+            if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+                raise RuntimeError(
+                    f"{self.__name__}: expected a strided tensor on cuda or cpu, "
+                    f"got a {str(tensor.layout).removeprefix('torch.')} one on {tensor.device}"
+                )
+        if len({tensor.device.type for tensor in tensors}) > 1:
+            devices = " and ".join(str(tensor.device) for tensor in tensors)
+            raise RuntimeError(f"{self.__name__}: expected all tensors on one device, got {devices}")
+        return tensors[0].device.type if tensors else toolchain.device().type
 
-def _with_plain_paths(cpp_extension: Any, folder: Path) -> dict[str, Any]:
-    """Stand-ins for two of its functions, which would hand ninja and nvcc a path that they expand."""
-    include_paths, write_ninja_file = cpp_extension.include_paths, cpp_extension._write_ninja_file
+    def _emulate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        target = self.extension.target("cpu")
+        function = self.extension.built(target).members[self.__name__]
+        if target is Target.EMULATOR:
+            return function(*args, **kwargs)
+        return self.extension.call_checked(function, *args, **kwargs)
 
-    def linked_include_paths(*args: Any, **kwargs: Any) -> list[str]:
-        return [linked_into(folder, path) for path in include_paths(*args, **kwargs)]
-
-    def write_with_relative_sources(sources: list[str], **rest: Any) -> None:
-        with mock.patch.object(os.path, "abspath", lambda path: path):
-            write_ninja_file(sources=[Path(source).name for source in sources], **rest)
-
-    return {"include_paths": linked_include_paths, "_write_ninja_file": write_with_relative_sources}
-
-
-def _link_toolkit(folder: Path) -> str:
-    """Lays out a CUDA_HOME in `folder`, since pip, conda and Debian each scatter the real one differently."""
-    nvcc = toolchain.require_nvcc().command[0]
-    home = folder / "cuda"
-    (home / "bin").mkdir(parents=True)
-    (home / "bin/nvcc").write_text(f'#!/bin/sh\nexec {shlex.quote(nvcc)} "$@"\n')
-    (home / "bin/nvcc").chmod(0o755)
-    plan = subprocess.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True, text=True).stderr
-    if headers := re.search(r'INCLUDES="-I([^"]+)"', plan):
-        (home / "include").symlink_to(headers[1])
-    # The runtime that torch has loaded. A toolkit from pip has no libcudart.so to link against.
-    if runtime := re.search(r"/.*/libcudart[^/\n]*\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE):
-        (folder / "libcudart.so").symlink_to(runtime[0])
-    return home.name  # relative to the folder in which ninja runs, and so free of spaces
+    def _dry_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
+        is_small = all(tensor.numel() <= _DRY_RUN_LIMIT for tensor in tensors_among(args, kwargs))
+        if not is_small or not self.extension.takes_dry_runs:
+            return
+        try:
+            with _disable_current_modes():
+                self._emulate(*copies_on_cpu(args, kwargs))
+        except KernelError:
+            raise
+        except RuntimeError:
+            pass  # a refusal by the host code, which the real call repeats in its own words

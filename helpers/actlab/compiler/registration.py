@@ -17,18 +17,13 @@ def with_namespace(text: str, namespace: str) -> str:
     return apply_edits(text, [(*match.span(1), namespace) for match in _LIBRARY.finditer(code_only(text))])
 
 
-def namespaces(source: Source) -> set[str]:
-    return set(_LIBRARY.findall(source.code))
-
-
 def check_schemas(source: Source) -> None:
     seen = set()
-    call = r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)" + ("" if "PYBIND11_MODULE" in source.code else r"|\.def\s*(\()")
-    for match in re.finditer(call, source.code):
+    for match in re.finditer(r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)|\.def\s*(\()", source.code):
         start = match.start(1) if match[1] else match.start(3)
         arguments = source.text[start : partner(source.code, start)]
         schema = (match[2] or "") + "".join(_STRING.findall(arguments)).replace('\\"', '"')
-        if "(" not in schema:
+        if "(" not in schema or not (match[1] or _in_registration(source.code, start)):
             continue
         try:
             parsed = torch._C.parse_schema(schema)
@@ -40,7 +35,16 @@ def check_schemas(source: Source) -> None:
         seen.add((parsed.name, parsed.overload_name))
 
 
-def registered_operators(namespace: str) -> dict[str, torch._ops.OpOverload]:
-    prefix = f"{namespace}::"
-    names = [name.removeprefix(prefix) for name in torch._C._dispatch_get_all_op_names() if name.startswith(prefix)]
-    return {name: getattr(getattr(torch.ops, namespace), name).default for name in sorted(names) if "." not in name}
+def _in_registration(code: str, position: int) -> bool:
+    """pybind11 has a `.def` too, which takes no schema."""
+    bodies = (code.find("{", match.end()) for match in _LIBRARY.finditer(code))
+    return any(0 <= start < position < (partner(code, start) or len(code)) for start in bodies)
+
+
+def operator_names() -> frozenset[str]:
+    return frozenset(torch._C._dispatch_get_all_op_names())
+
+
+def operators_in(namespace: str, names: frozenset[str]) -> dict[str, torch._ops.OpOverload]:
+    own = sorted(name.removeprefix(f"{namespace}::") for name in names if name.startswith(f"{namespace}::"))
+    return {name: getattr(getattr(torch.ops, namespace), name).default for name in own if "." not in name}

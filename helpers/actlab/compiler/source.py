@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ..common.cpp_text import code_only
+from ..common.cpp_text import code_only, words
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
@@ -51,14 +51,16 @@ class Source:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the code, and not with comments or layout."""
-        return digest(re.sub(r"#line.*", "", self.code).split())
+        """Changes with the code, its literals and its headers, and not with comments or layout."""
+        return digest(words(re.sub(r"^#line .*", "", self.text, flags=re.MULTILINE)))
 
-    def quote(self, file: str, line: int) -> str | None:
-        lines = self.files.get(file, "").split("\n")
-        if file not in self.files or not 1 <= line <= len(lines):
-            return None
-        return f"  {file}, line {line}:  {lines[line - 1].strip()}"
+    def line(self, file: str, number: int) -> str | None:
+        lines = self.files[file].split("\n") if file in self.files else []
+        return lines[number - 1].strip() if 1 <= number <= len(lines) else None
+
+    def quote(self, file: str, number: int) -> str | None:
+        line = self.line(file, number)
+        return None if line is None else f"  {file}, line {number}:  {line}"
 
 
 class _Inliner:
@@ -100,5 +102,5 @@ class _Inliner:
             return body
         if not conditional:
             self._settled.add(path)
-        guard = f"ACTLAB_ONCE_{digest(path.name, text)}"
+        guard = f"ACTLAB_ONCE_{digest(path.name, words(text))}"
         return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"

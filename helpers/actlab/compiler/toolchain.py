@@ -26,9 +26,10 @@ class Compiler:
     command: tuple[str, ...]
     banner: str  # what --version prints
 
-    @property
+    @functools.cached_property
     def is_clang(self) -> bool:
-        return "clang" in self.banner
+        command = [*self.command, "-E", "-P", "-xc++", "-"]
+        return subprocess.run(command, input=b"__clang__", capture_output=True).stdout.strip() == b"1"
 
     @property
     def version(self) -> str:

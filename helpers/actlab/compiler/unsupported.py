@@ -1,21 +1,19 @@
 """Tells a mistake in the source from a part of CUDA that the emulator lacks."""
 
+import functools
 import re
-from collections.abc import Sequence
 
+from ..common.cpp_text import code_only
 from ..common.errors import BuildError, UnsupportedError
-from ..emulator.rewrite import LACKS
+from ..emulator.flags import INCLUDE
+from ..emulator.rewrite import INLINE_PTX
 from . import diagnostics
-from .source import Source
+from .project import Project
 
-_MISSING_HEADER = re.compile(r"'?([\w./]+)'?:? (?:No such file|file not found)")
-_MISSING_NAME = re.compile(
-    r"'(?:[\w:]+::)?(\w+)' (?:was not declared|has not been declared|does not name a|is not a member|in namespace)"
-    r"|no arguments to '(\w+)'"
-    r"|(?:undeclared identifier|unknown type name|no member named|no template named) '(\w+)'"
-    r"|undefined symbol: (\w+)"
+_CUDA_HEADER = re.compile(
+    r"cu(da|blas|dnn|rand|sparse|fft|solver|b/|te/|tlass/|Complex|tensor)|cooperative_groups|mma\b|thrust/"
+    r"|nv(rtc|tx|ml|To|functional|/)|c10/cuda/|ATen/(\w+/)*cuda/|sm_\d"
 )
-_CUDA_HEADER = re.compile(r"cu[a-z]+|cooperative_groups|mma\b|thrust/|cute/|nv|c10/cuda/|ATen/(\w+/)*cuda/|sm_\d")
 
 # Real CUDA, as opposed to a misspelling of it. Not every family is complete.
 _CUDA_NAME = re.compile(
@@ -35,21 +33,28 @@ _CUDA_NAME = re.compile(
 )
 
 
-def explain_emulator_failure(sources: Sequence[Source], error: BuildError) -> BuildError:
+def explain_emulator_failure(project: Project, error: BuildError) -> BuildError:
     """`error` itself, or an UnsupportedError that names what the emulator lacks."""
-    feature = missing_feature(error.log)
+    feature = _missing_header(project) or _missing_name(error)
     if feature is None:
         return error
-    name = sources[-1].name if sources else "the source"
-    return UnsupportedError(f"{name} needs a GPU: {LACKS} {feature}", error.log)
+    return UnsupportedError(f"{project.name} needs a GPU: the emulator lacks {feature}", error.log)
 
 
-def missing_feature(log: str) -> str | None:
-    message = diagnostics.first_error(log)
-    if LACKS in message:
-        return message.partition(LACKS)[2].strip()
-    if (header := _MISSING_HEADER.match(message)) and _CUDA_HEADER.match(header[1]):
-        return f"<{header[1]}>"
-    name = _MISSING_NAME.search(message)
-    word = next(filter(None, name.groups())) if name else ""
-    return word if _CUDA_NAME.fullmatch(word) else None
+def _missing_header(project: Project) -> str | None:
+    missing = (name for name in sorted(project.headers) if _CUDA_HEADER.match(name) and not (INCLUDE / name).is_file())
+    return next((f"<{name}>" for name in missing), None)
+
+
+def _missing_name(error: BuildError) -> str | None:
+    """The name that the first error is about, whatever it says of it, if CUDA has that name and the emulator not."""
+    quoted = re.search(r"'(?:\w*::)*(\w+)'", diagnostics.first_error(error.log))
+    name = quoted[1] if quoted else ""
+    if name == INLINE_PTX:
+        return "inline PTX"
+    return name if _CUDA_NAME.fullmatch(name) and name not in _emulated_names() else None
+
+
+@functools.cache
+def _emulated_names() -> set[str]:
+    return {name for header in INCLUDE.rglob("*.h") for name in re.findall(r"\w+", code_only(header.read_text()))}

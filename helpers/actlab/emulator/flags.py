@@ -7,7 +7,7 @@ LEAN_TORCH = Path(__file__).with_name("lean_torch")
 RUNTIME = Path(__file__).with_name("runtime")
 
 # Functions of PyTorch's C interface that need a GPU or hide an allocation,
-# and their stand-ins in runtime/stand_ins.cpp.
+# and their stand-ins in runtime/stand_ins.h.
 _STAND_INS = {
     "aoti_torch_get_current_cuda_stream": "emulator_current_stream",
     "aoti_torch_empty_strided": "emulator_empty_strided",

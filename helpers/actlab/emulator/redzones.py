@@ -1,4 +1,4 @@
-"""Tensors that start out poisoned and have a margin on both sides, so that mistakes leave a mark."""
+"""Tensors that start out poisoned and have a redzone on both sides, so that mistakes leave a mark."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,14 +7,11 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-MARGIN = 1 << 16
+REDZONE_BYTES = 1 << 16
 POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that arithmetic makes
 
 _aten = torch.ops.aten
 ALLOCATORS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}
-
-# Emulated operators that kept their own namespace, and so are called through torch.ops: how to check them.
-checked_namespaces: dict[str, Callable[..., Any]] = {}
 
 
 def span(tensor: Tensor) -> int:
@@ -25,23 +22,23 @@ def span(tensor: Tensor) -> int:
     return (last + 1) * tensor.element_size()
 
 
-def guarded_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+def poisoned_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A poisoned tensor with the same shape, strides, dtype and distance from a 256-byte boundary."""
     skew = int(tensor.storage_offset()) * tensor.element_size() % 256
-    size = skew + span(tensor) + 2 * MARGIN
+    size = skew + span(tensor) + 2 * REDZONE_BYTES
     return within(torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device), tensor, skew)
 
 
 def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:
-    """A tensor laid out as `like`, whose storage is the bytes of `buffer` between the margins."""
-    storage = buffer.untyped_storage()[MARGIN : buffer.numel() - MARGIN]
-    storage._guard_buffer = buffer
+    """A tensor laid out as `like`, whose storage is the bytes of `buffer` between the redzones."""
+    storage = buffer.untyped_storage()[REDZONE_BYTES : buffer.numel() - REDZONE_BYTES]
+    storage._redzone_buffer = buffer
     tensor = torch.empty(0, dtype=like.dtype, device=buffer.device)
     return tensor.set_(storage, skew // like.element_size(), like.shape, like.stride())
 
 
-def guarded_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
-    copy = guarded_like(tensor, device)
+def copy_with_redzones(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+    copy = poisoned_like(tensor, device)
     stretch = (span(tensor) // tensor.element_size(),), (1,)
     copy.as_strided(*stretch).copy_(tensor.detach().as_strided(*stretch))
     return copy
@@ -51,19 +48,19 @@ def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]
     return [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
 
 
-def guarded_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A call's arguments, with a guarded copy on the CPU in place of each tensor."""
+def copies_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's arguments, with each tensor copied to the CPU, between redzones."""
 
     def moved(value: Any) -> Any:
-        return guarded_copy(value, torch.device("cpu")) if isinstance(value, Tensor) else value
+        return copy_with_redzones(value, torch.device("cpu")) if isinstance(value, Tensor) else value
 
     return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}
 
 
-def margins(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
-    """The bytes before and after a guarded tensor's storage; None for an ordinary tensor."""
-    buffer = getattr(tensor.untyped_storage(), "_guard_buffer", None)
-    return None if buffer is None else (buffer[:MARGIN], buffer[-MARGIN:])
+def redzones(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The bytes before and after a tensor's storage; None if it has no redzones."""
+    buffer = getattr(tensor.untyped_storage(), "_redzone_buffer", None)
+    return None if buffer is None else (buffer[:REDZONE_BYTES], buffer[-REDZONE_BYTES:])
 
 
 def call_kernel(operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -73,15 +70,19 @@ def call_kernel(operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> A
     return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
-class GuardAllocations(TorchDispatchMode):
-    """Swaps each uninitialised tensor, also an extension's own, for a guarded one.
+class RedzoneAllocations(TorchDispatchMode):
+    """Swaps each uninitialised tensor, also an extension's own, for a poisoned one with redzones.
 
     `on_result(tensor, copied_from)` hears of every tensor that one of PyTorch's operators returns.
+    `call_operator(operator, *args)` runs those of an extension.
     """
 
-    def __init__(self, on_result: Callable[[Tensor, Tensor | None], None]) -> None:
+    def __init__(
+        self, on_result: Callable[[Tensor, Tensor | None], None], call_operator: Callable[..., Any] = call_kernel
+    ) -> None:
         super().__init__()
-        self._on_result = on_result
+        self._on_result, self._call_operator = on_result, call_operator
+        self.operations = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -90,11 +91,12 @@ class GuardAllocations(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace not in ("aten", "prim", "prims", "profiler"):
             with self:
-                return checked_namespaces.get(func.namespace, call_kernel)(func, *args, **(kwargs or {}))
+                return self._call_operator(func, *args, **(kwargs or {}))
+        self.operations += 1
         result = func(*args, **(kwargs or {}))
         allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
-            result = result if margins(result) else guarded_like(result)
+            result = result if redzones(result) else poisoned_like(result)
         is_new = allocates or func.overloadpacket in (_aten.zeros_like, _aten.new_zeros)
         source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None
         for tensor in result if isinstance(result, tuple | list) else [result]:

@@ -7,7 +7,7 @@ from ..common.cpp_text import apply_edits, code_only, partner
 
 Edit = tuple[int, int, str]
 
-LACKS = "the emulator lacks"
+INLINE_PTX = "emulator_inline_ptx"  # declared nowhere, so the compiler stops at it
 
 _NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
 _SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
@@ -45,8 +45,8 @@ def rewrite_host(text: str) -> str:
 def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
     for match in re.finditer(r"\b(?:asm|__asm|__asm__)\b\s*(?:volatile|__volatile__)?\s*\(", code):
         if (end := partner(code, match.end() - 1)) is not None:
-            # A pragma, so that the preprocessor drops it from a branch meant only for a GPU.
-            yield match.start(), end + 1, f'_Pragma("GCC error \\"{LACKS} inline PTX\\"")'
+            # No error here, since the preprocessor may drop it with a branch meant only for a GPU.
+            yield match.start(), end + 1, INLINE_PTX
 
 
 def _renames(text: str, code: str) -> Iterator[Edit]:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-_LAUNCH = np.dtype([("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8")])
+_LAUNCH = np.dtype(
+    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8"), ("steps", "i8")]
+)
 _ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction")
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
 
@@ -24,6 +26,7 @@ class Launch:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     on_current_stream: bool
+    steps: int  # threads, accesses and waits: a measure of work that is the same on every machine
 
 
 class Runtime:
@@ -43,8 +46,10 @@ class Runtime:
 
     def launches(self) -> list[Launch]:
         return [
-            Launch(kernel.decode(errors="replace"), tuple(map(int, grid)), tuple(map(int, block)), bool(stream))
-            for kernel, grid, block, stream in self._records(self._library.emulator_launches, _LAUNCH)
+            Launch(
+                kernel.decode(errors="replace"), tuple(map(int, grid)), tuple(map(int, block)), bool(stream), int(steps)
+            )
+            for kernel, grid, block, stream, steps in self._records(self._library.emulator_launches, _LAUNCH)
         ]
 
     def accesses(self) -> np.ndarray:

@@ -1,16 +1,19 @@
 """Calls into a checked build: tells the runtime which memory is fair, and turns faults into errors."""
 
+import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..common.errors import KernelError
-from .redzones import MARGIN, GuardAllocations, margins, span
+from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span
 from .runtime import Launch, Runtime
 
 
@@ -32,7 +35,7 @@ class Call:
 
 @dataclass
 class Session:
-    """While one is open, every loaded operator runs its checked build and reports here."""
+    """While one is open, every loaded operator that this thread calls runs its checked build and reports here."""
 
     reverse: bool = False
     edge_blocks: int = 0
@@ -41,18 +44,21 @@ class Session:
     faults: list[KernelError] = field(default_factory=list)  # also those that the caller caught
 
     def __enter__(self) -> Self:
-        sessions.append(self)
+        self._opened = contextlib.ExitStack()
+        self._opened.callback(_current.reset, _current.set(self))
+        self._opened.enter_context(torch.autograd.set_multithreading_enabled(False))  # backward stays in this thread
         return self
 
     def __exit__(self, *_: object) -> None:
-        sessions.pop()
+        self._opened.close()
 
     @property
     def launches(self) -> list[Launch]:
         return [launch for call in self.calls for launch in call.launches]
 
 
-sessions: list[Session] = []
+_current: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
+current_session = _current.get
 _one_call_at_a_time = threading.RLock()
 _kept: list[tuple[StorageWeakRef, Region]] = []  # host code may hold on to a tensor between calls
 
@@ -73,7 +79,7 @@ class _Regions:
 
     def add_tensor(self, name: str, tensor: Tensor, *, is_output: bool = False) -> Region:
         region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
-        self.add(region, MARGIN if margins(tensor) else 0)
+        self.add(region, REDZONE_BYTES if redzones(tensor) else 0)
         self._alive.append(tensor)
         return region
 
@@ -98,7 +104,7 @@ def call_checked(
 
     `quote(file, line)` gives a line of the source, or None for a file that is not the user's.
     """
-    session = sessions[-1] if sessions else Session()
+    session = current_session() or Session()
     with _one_call_at_a_time:
         runtime.configure(True, session.reverse, session.edge_blocks, session.access_limit)
         regions = _Regions(runtime)
@@ -110,7 +116,7 @@ def call_checked(
         for _, region in _kept:
             regions.add(Region("an earlier result", region.start, region.size, region.item_size, False))
         try:
-            with GuardAllocations(regions.add_result):
+            with RedzoneAllocations(regions.add_result):
                 return function()
         except RuntimeError as error:
             kind = runtime.fault_kind()

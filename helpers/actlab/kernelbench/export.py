@@ -7,8 +7,8 @@ import types
 
 from .. import tasks
 from ..compiler import registration
-from ..compiler.nvcc import STABLE_FLAGS
 from ..compiler.source import Source
+from ..compiler.torch_paths import STABLE_FLAGS
 from ..course import location
 from ..operators import gradients, split_product
 
@@ -38,13 +38,9 @@ if not hasattr(ops, "{name}"):  # registering it twice would abort the process
 {carried}
 
 
-RULE = Rule("{name}", ops.{name}, {with_signs}, with_layout(ops.{name}_backward))
-
-
-def {name}(*arguments):
-    if torch.is_grad_enabled() and any(getattr(one, "requires_grad", False) for one in arguments):
-        return Differentiable.apply(RULE, *arguments)
-    return ops.{name}(*arguments)
+{name} = Rule(
+    "{name}", ops.{name}, with_layout(ops.{name}_backward), with_signs=getattr(ops, "{name}_with_signs", None)
+)
 
 
 class ModelNew(torch.nn.Module):
@@ -101,7 +97,6 @@ def solution(task: tasks.Task, tensor_cores: bool) -> str:
         namespace=namespace,
         flags=[*STABLE_FLAGS, "-Xcompiler=-O1"],
         carried=carried,
-        with_signs=f"ops.{task.name}_with_signs" if f"{task.name}_with_signs" in source.code else None,
         model=model.format(name=task.name, tensor_cores=_TENSOR_CORES * tensor_cores),
         shape=(tasks.MODEL_BATCH, width) if task.model else tasks.FULL_SHAPE,
         settings=[width, width, (width,)] if task.model else [],

@@ -1,7 +1,7 @@
 """Stand-ins for cpp_extension's load_inline and load, which build for either target through the cache."""
 
 import concurrent.futures
-import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from ..common.errors import BuildError, UnsupportedError
-from ..compiler import diagnostics, nvcc, registration, toolchain
+from ..compiler import diagnostics, nvcc, toolchain
+from ..compiler.extension import Extension
+from ..compiler.project import Project
 from ..compiler.source import Source
-from ..compiler.targets import Project
-from ..emulator.redzones import checked_namespaces
-from ..emulator.rewrite import LACKS
-from ..operators.library import Library
+from ..emulator.redzones import call_kernel
+from ..operators.library import Library, library_for
 
 Texts = str | Sequence[str] | None
 
@@ -23,10 +23,10 @@ Texts = str | Sequence[str] | None
 class Builder:
     """Remembers what was built and what failed, since a file may catch the error and fall back."""
 
-    def __init__(self, building: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext) -> None:
+    def __init__(self, device: torch.device, building: Callable[[], AbstractContextManager[Any]]) -> None:
         self.errors: list[BuildError] = []
-        self.sources: list[Source] = []
-        self._building = building
+        self._device, self._building = device, building
+        self._emulated_by: dict[str, Extension] = {}
 
     def load_inline(
         self,
@@ -64,57 +64,56 @@ class Builder:
         project = Project(
             tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags, True
         )
-        self.sources += device
         try:
             with self._building():
-                if options.get("is_python_module", True) and not project.is_python_module:
+                library = library_for(project) if self._device.type == "cuda" else _emulated(project)
+                extension = library._extension
+                built = extension.built(extension.target(self._device.type))
+                if options.get("is_python_module", True) and not built.is_python_module:
                     raise BuildError(
                         f"{project.name} defines no Python module: pass functions=[...], or write a PYBIND11_MODULE"
                     )
-                return Library(project) if toolchain.device().type == "cuda" else _emulated(project)
         except BuildError as error:
             self.errors.append(error)
             raise
+        if self._device.type == "cpu":
+            self._emulated_by |= dict.fromkeys(built.operator_names, extension)
+        return library
+
+    def call_operator(self, operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
+        """Runs an operator that the file calls through torch.ops, with the emulator's checks if it was built here."""
+        extension = self._emulated_by.get(operator.name())
+        return (extension.call_checked if extension else call_kernel)(operator, *args, **kwargs)
 
 
 def _emulated(project: Project) -> Library:
     """A host compiler accepts some things that nvcc does not, and the reverse, so nvcc is asked as well."""
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        opinion = pool.submit(_nvcc_opinion, project)
+        nvcc_accepts = pool.submit(_nvcc_accepts, project)
         try:
-            library: Library | BuildError = Library(project, checked=True)
+            library = library_for(project, torch.device("cpu"), checked=True)
         except BuildError as error:
-            library = error
-    if isinstance(verdict := opinion.result(), BuildError):
-        raise verdict
-    if isinstance(library, BuildError):
-        only_device_code_failed = (
-            "FAILED" in library.log and "device" in library.log.partition("FAILED")[2].split("\n")[0]
-        )
-        if verdict is True and only_device_code_failed and not isinstance(library, UnsupportedError):
-            what = diagnostics.first_error(library.log)
-            raise UnsupportedError(f"{project.name} needs a GPU: nvcc accepts it, but {LACKS} something: {what}")
-        raise library
-    for source in project.all_sources:
-        checked_namespaces.update(dict.fromkeys(registration.namespaces(source), library._call_checked))
+            if nvcc_accepts.result() and error.in_device_code:
+                what = diagnostics.first_error(error.log)
+                message = f"{project.name} needs a GPU: nvcc accepts it, but the emulator lacks something: {what}"
+                raise UnsupportedError(message) from None
+            raise
+    nvcc_accepts.result()
     return library
 
 
-def _nvcc_opinion(project: Project) -> BuildError | bool:
-    """True if nvcc accepts the device code, and False if it cannot be asked."""
+def _nvcc_accepts(project: Project) -> bool:
+    """Raises if nvcc rejects the author's device code. False if it cannot be asked, or lacks a header here."""
     if not toolchain.find_nvcc():
         return False
     flags = [flag for flag in project.nvcc_flags if flag.startswith(("-D", "-U", "-I", "-std", "--ex"))]
-    if not any(flag.startswith("-std") for flag in flags):
-        flags.append("-std=c++20" if torch.__version__ >= "2.12" else "-std=c++17")
     try:
         for source in project.sources:
             nvcc.ptx(source, flags)
     except BuildError as error:
-        is_ours = any(
-            source.name in str(error).partition("\n")[2].partition("The full log")[0] for source in project.sources
-        )
-        return error if is_ours and "No such file" not in diagnostics.first_error(error.log) else False
+        if error.line is None or re.match(r"#\s*include", error.line):
+            return False
+        raise
     return True
 
 

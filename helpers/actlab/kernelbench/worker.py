@@ -35,7 +35,7 @@ class Worker:
     def __init__(self, job: dict[str, Any], events: TextIO) -> None:
         self._job, self._events = job, events
         self._report = Report.from_dict(job["report"])
-        self._builder = Builder(self._building)
+        self._builder = Builder(toolchain.device(), self._building)
         self._device = toolchain.device()
 
     def run(self) -> None:

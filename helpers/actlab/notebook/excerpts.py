@@ -37,26 +37,29 @@ class Excerpt:
 
 
 def show(file: str | Path, *names: str) -> Excerpt:
-    """The functions, structs or macros of these names in a kernel file; with no name, the whole file."""
+    """The functions, structs or macros of these names in a kernel file or its headers; with no name, the whole file."""
     path = location.kernel_file(file)
-    text = read_text(path)
-    parts = [_definition(path.name, text, name) for name in names] or [text.rstrip()]
-    return Excerpt(f"{path.parent.name}/{path.name}", "\n\n".join(parts))
-
-
-def _definition(file: str, text: str, name: str) -> str:
-    definitions = _definitions(text)
-    if name not in definitions:
-        raise ValueError(f"{file} defines no {name!r}; it defines {', '.join(definitions)}")
-    return "\n".join(definitions[name])
+    if not names:
+        return Excerpt(f"{path.parent.name}/{path.name}", read_text(path).rstrip())
+    texts = Source.from_file(path, [location.current() / "kernels"]).files
+    definitions = {name: _definitions(text) for name, text in texts.items()}
+    homes = [next((file for file in definitions if name in definitions[file]), None) for name in names]
+    parts = []
+    for name, home in zip(names, homes, strict=True):
+        if home is None:
+            raise ValueError(
+                f"{path.name} defines no {name!r}; it defines {', '.join(next(iter(definitions.values())))}"
+            )
+        parts.append("\n".join(definitions[home][name]))
+    return Excerpt(", ".join(f"{path.parent.name}/{home}" for home in dict.fromkeys(homes)), "\n\n".join(parts))
 
 
 def _definitions(text: str) -> dict[str, list[str]]:
     """The file's top-level pieces by name, each with the comment right above it."""
-    code = code_only(text)
+    code = re.sub(r"\bnamespace +\w* *{|\busing +\w+::.*;", lambda found: " " * len(found[0]), code_only(text))
     found: dict[str, list[str]] = {}
     position = 0
-    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#][^{;]*[{;]", re.MULTILINE).search(
+    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#}][^{;]*[{;]", re.MULTILINE).search(
         code, position
     ):
         head, position = piece[0], piece.end()
@@ -80,7 +83,8 @@ def ptx(file: str | Path, kernel: str, matching: str = "") -> Excerpt:
     if toolchain.find_nvcc() is None:
         return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
     assembly = nvcc.ptx(Source.from_file(path, [location.current() / "kernels"]))
-    entry = re.search(rf"\.entry (?:_Z\d+)?{re.escape(kernel)}(?![a-z_]).*?^}}", assembly, re.DOTALL | re.MULTILINE)
+    name = re.escape(kernel)  # a mangled name has its length in front
+    entry = re.search(rf"\.entry (?:_Z\w*?{len(kernel)}{name}|{name}\b).*?^}}", assembly, re.DOTALL | re.MULTILINE)
     if entry is None:
         raise ValueError(f"{path.name} has no kernel named {kernel!r}")
     lines = [" ".join(line.split()) for line in entry[0].splitlines() if re.search(matching, line)]

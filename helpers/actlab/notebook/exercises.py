@@ -13,7 +13,7 @@ from ..checking.check import PROBES, check_on
 from ..checking.report import Report
 from ..common.errors import BuildError
 from ..compiler import nvcc, toolchain
-from ..operators.library import Operator
+from ..operators.library import LoadedOperator
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +52,7 @@ def exercise(
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
     operator = getattr(answer, "func", answer)
-    if device.type == "cpu" and isinstance(operator, Operator) and toolchain.find_nvcc():
+    if device.type == "cpu" and isinstance(operator, LoadedOperator) and toolchain.find_nvcc():
         try:
             nvcc.ptx(operator.source)  # a host compiler accepts some things that nvcc does not
         except BuildError as error:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from ..compiler.project import Project
 from ..compiler.source import Source
-from ..compiler.targets import Project
 from ..course import location
-from ..operators.library import Library
+from ..operators.library import library_for
 
 # It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
 _FIRST_LINE = '#include "elementwise.cuh"\n'
@@ -14,10 +14,13 @@ _FIRST_LINE = '#include "elementwise.cuh"\n'
 
 def build_cell(cell: str) -> dict[str, Any]:
     """The cell's operators by name. On the emulator they run with memory checks."""
-    is_classic = "PYBIND11_MODULE" in cell or "torch/extension.h" in cell
-    text = ("\n" if is_classic else _FIRST_LINE) + cell
-    source = Source.from_text("cell", text, [location.current() / "kernels", Path.cwd()])
-    return Library(Project((source,)), checked=True)._members
+
+    def project(first_line: str) -> Project:
+        return Project((Source.from_text("cell", first_line + cell, [location.current() / "kernels", Path.cwd()]),))
+
+    alone = project("\n")
+    is_classic = alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/")
+    return library_for(alone if is_classic else project(_FIRST_LINE), checked=True)._members
 
 
 def register(shell: Any) -> None:

@@ -5,25 +5,24 @@ import pickle
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from torch import Tensor
 
 from ..compiler import toolchain
-from ..operators.library import Operator
 from .excerpts import Excerpt
 
 _CALL = """
 import pickle, sys, torch
 sys.path.insert(0, sys.argv[1])
-from actlab.operators.library import Library
-project, name, x = pickle.load(sys.stdin.buffer)
-getattr(Library(project), name)(x.cuda())
+operator, x = pickle.load(sys.stdin.buffer)
+operator(x.cuda())
 torch.cuda.synchronize()
 """
 
 
-def compute_sanitizer(operator: Operator, x: Tensor) -> Excerpt:
+def compute_sanitizer(operator: Callable[[Tensor], Tensor], x: Tensor) -> Excerpt:
     """The tool's first complaint, or its all-clear."""
     tool = shutil.which("compute-sanitizer")
     if tool is None or toolchain.device().type != "cuda":
@@ -31,7 +30,7 @@ def compute_sanitizer(operator: Operator, x: Tensor) -> Excerpt:
     command = [tool, "--show-backtrace=no", sys.executable, "-c", _CALL, str(Path(__file__).parents[2])]
     done = subprocess.run(
         command,
-        input=pickle.dumps((operator._library._project, operator.__name__, x.cpu())),
+        input=pickle.dumps((operator, x.cpu())),
         # PyTorch carves tensors out of large blocks, inside which an overrun would look fine.
         env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
         capture_output=True,

@@ -1,71 +1,124 @@
-"""Autograd for built operators.
+"""Autograd for every operator: the course's, a learner's, and those of an export.
 
-A file makes NAME differentiable by also registering NAME_backward(grad_y, x, ...), which returns a
-gradient for each tensor of NAME. If it registers NAME_with_signs too, the second result of that is
-saved for backward in place of x. This file needs only torch, so that an export can carry it.
+This file needs only torch, so that an export can carry it.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_grad_enabled
+from torch.autograd import forward_ad
 
 
 @dataclass(frozen=True)
 class Rule:
+    """What an operator saves, and how its gradients are computed."""
+
     name: str
-    forward: Callable[..., Tensor]
-    with_signs: Callable[..., tuple[Tensor, Tensor]] | None
-    backward: Callable[..., Any]  # (strides of y, grad_y, x or its signs, other arguments)
+    forward: Callable[..., Any]
+    # Takes the strides of the results, their gradients and the arguments. Returns the gradient of each tensor.
+    backward: Callable[..., Any]
+    incoming: int = 1  # how many of the results have a gradient
+    with_signs: Callable[..., Any] | None = None  # forward, with one more result that is saved in place of x
+    # Backward is then made of PyTorch's operators, and takes which gradients are needed in place of the strides.
+    is_composite: bool = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        return Differentiable.apply(self, *arguments) if needs_gradients(*arguments) else self.forward(*arguments)
 
 
-def with_layout(backward: Callable[..., Any]) -> Callable[..., Any]:
+def needs_gradients(*arguments: Any) -> bool:
+    """Tangents count too, so that they meet an error and are not dropped."""
+    if forward_ad._current_level >= 0 and forward_ad._is_fwd_grad_enabled():
+        return True
+    if _are_functorch_transforms_active():  # vmap hides a gradient
+        arguments += tuple(torch.func.debug_unwrap(value) for value in arguments if isinstance(value, Tensor))
+    return is_grad_enabled() and _any_requires_grad(*arguments)
+
+
+def with_layout(backward: Callable[..., Any], incoming: int = 1) -> Callable[..., Any]:
     """A kernel pairs elements by their place in memory, and a gradient can arrive with any strides."""
 
-    def call(strides: Sequence[int], grad_y: Tensor, *arguments: Any) -> Any:
-        return backward(_laid_out(grad_y, strides), *arguments)
+    def call(strides: Sequence[int], *arguments: Any) -> Any:
+        left = iter(strides)
+        gradients = [laid_out(one, tuple(itertools.islice(left, one.dim()))) for one in arguments[:incoming]]
+        return backward(*gradients, *arguments[incoming:])
 
     return call
 
 
-def _laid_out(x: Tensor, strides: Sequence[int]) -> Tensor:
-    return x if x.stride() == tuple(strides) else x.new_empty_strided(x.shape, strides).copy_(x)
+def laid_out(x: Tensor, strides: tuple[int, ...]) -> Tensor:
+    return x if x.stride() == strides else x.new_empty_strided(x.shape, strides).copy_(x)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def gradient_places(arguments: Sequence[Any], count: int) -> list[int]:
+    """Which arguments `count` gradients belong to: every tensor or, if they are fewer, the floating-point ones."""
+    places = [place for place, value in enumerate(arguments) if isinstance(value, Tensor)]
+    return places if len(places) == count else [place for place in places if arguments[place].is_floating_point()]
 
 
 class Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rule: Rule, x: Tensor, *rest: Any) -> Tensor:
-        y, saved = rule.with_signs(x, *rest) if rule.with_signs else (rule.forward(x, *rest), x)
-        ctx.save_for_backward(saved, *(value for value in rest if isinstance(value, Tensor)))
-        ctx.rule, ctx.strides, ctx.saved_strides = rule, y.stride(), saved.stride()
-        ctx.constants = {place: value for place, value in enumerate(rest) if not isinstance(value, Tensor)}
-        return y
+    def forward(ctx: Any, rule: Rule, *arguments: Any) -> Any:
+        if rule.with_signs:
+            result, signs = rule.with_signs(*arguments)
+            arguments = signs, *arguments[1:]
+        else:
+            result = rule.forward(*arguments)
+        ctx.save_for_backward(*(value for value in arguments if isinstance(value, Tensor)))
+        ctx.constants = {place: value for place, value in enumerate(arguments) if not isinstance(value, Tensor)}
+        ctx.layouts = [value.stride() for value in arguments if isinstance(value, Tensor)]
+        results = as_tuple(result)
+        ctx.rule = rule
+        ctx.strides = [step for one in results[: rule.incoming] if isinstance(one, Tensor) for step in one.stride()]
+        ctx.mark_non_differentiable(*(one for one in results[rule.incoming :] if isinstance(one, Tensor)))
+        return result
 
     @staticmethod
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        rule, saved = ctx.rule, ctx.saved_tensors
-        arguments = list(saved)
-        if saved[0].stride() != ctx.saved_strides and saved[0].shape == grad_y.shape:  # a hook offloaded it
-            arguments[0] = _laid_out(saved[0], ctx.strides)
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
+        rule, needed = ctx.rule, ctx.needs_input_grad[1:]
+        incoming, saved = incoming[: rule.incoming], list(map(_as_saved, ctx.saved_tensors, ctx.layouts))
+        arguments: list[Any] = saved.copy()
         for place, value in ctx.constants.items():
-            arguments.insert(1 + place, value)
+            arguments.insert(place, value)
 
-        def call(incoming: Tensor) -> Any:
-            return rule.backward(ctx.strides, incoming, *arguments)
+        def call(*gradients: Tensor) -> Any:
+            return rule.backward(needed if rule.is_composite else ctx.strides, *gradients, *arguments)
 
-        if not torch.is_grad_enabled():
-            result = call(grad_y)
+        if rule.is_composite or not torch.is_grad_enabled():
+            result = call(*incoming)
         elif rule.with_signs:
-            result = _Scaling.apply(call, grad_y)
+            result = _Scaling.apply(call, *incoming)
         else:
             reason = f"{rule.name} has no second derivative: use PyTorch's own operator where you need one"
-            result = WithoutBackward.apply(reason, lambda: call(grad_y), grad_y, *saved)
-        gradients: list[Tensor | None] = list(result) if isinstance(result, tuple) else [result]
-        for place in ctx.constants:
-            gradients.insert(1 + place, None)
-        return None, *gradients
+            result = _WithoutBackward.apply(reason, lambda: call(*incoming), *incoming, *saved)
+        results = as_tuple(result)
+        places = gradient_places(arguments, len(results))
+        if len(results) > len(places) or any(needed[place] for place in places[len(results) :]):
+            raise RuntimeError(
+                f"{rule.name}_backward must return a gradient for each floating-point tensor that {rule.name} "
+                f"takes: expected {len(places)}, got {len(results)}"
+            )
+        gradients = dict(zip(places, results, strict=False))
+        return None, *(
+            gradients[place] if wanted and place in gradients else None for place, wanted in enumerate(needed)
+        )
+
+
+def _as_saved(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """A hook that offloads a tensor may hand it back in another memory order."""
+    if tensor.stride() == strides:
+        return tensor
+    order = sorted(range(tensor.dim()), key=lambda dim: -strides[dim])
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 class _Scaling(torch.autograd.Function):
@@ -81,7 +134,7 @@ class _Scaling(torch.autograd.Function):
         return None, _Scaling.apply(ctx.scale, grad_y)
 
 
-class WithoutBackward(torch.autograd.Function):
+class _WithoutBackward(torch.autograd.Function):
     """Raises in backward, where PyTorch would only warn and drop the gradient."""
 
     @staticmethod

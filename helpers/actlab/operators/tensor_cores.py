@@ -1,7 +1,5 @@
 """FusedChain's path over the tensor cores, as an operator that autograd and torch.compile understand."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +7,10 @@ from torch.autograd import forward_ad
 
 from .. import functional
 from . import split_product
-from .library import packaged
+from .definition import Definition
+from .gradients import Rule
+from .operator import Operator
+from .packaged import packaged
 
 
 def applies(x: Tensor, weight: Tensor) -> bool:
@@ -30,7 +31,7 @@ def applies(x: Tensor, weight: Tensor) -> bool:
 
 
 def _is_transformed() -> bool:
-    """Under forward mode or torch.func, the operator below would drop derivatives in silence."""
+    """Under forward mode or torch.func, the plain product has derivatives that the operator below lacks."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
@@ -55,26 +56,19 @@ def _output(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None) -
     return x.new_empty(*x.shape[:-1], weight.shape[0])
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight, bias, add_value = ctx.saved_tensors
+def _backward(
+    needed: tuple[bool, ...], grad_y: Tensor, x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None
+) -> tuple[Tensor | None, ...]:
     if add_value is not None:
         raise NotImplementedError("this FusedChain was traced without gradients: trace it again with them")
-    rows, (wants_x, wants_weight, wants_bias, _) = grad_y.reshape(-1, weight.shape[0]), ctx.needs_input_grad
+    rows = grad_y.reshape(-1, weight.shape[0])
     return (
-        grad_y @ weight if wants_x else None,
-        rows.T @ x.reshape(-1, weight.shape[1]) if wants_weight else None,
-        rows.sum(0) if wants_bias else None,
-        None,
+        grad_y @ weight if needed[0] else None,
+        rows.T @ x.reshape(-1, weight.shape[1]) if needed[1] else None,
+        rows.sum(0) if needed[2] else None,
     )
 
 
-# Not torch.library.custom_op, whose first call imports Dynamo and so takes seconds.
-torch.library.define("actlab::split_linear", "(Tensor x, Tensor weight, Tensor bias, Tensor? add_value) -> Tensor")
-torch.library.impl("actlab::split_linear", "CompositeExplicitAutograd", _run)
-torch.library.register_fake("actlab::split_linear", _output)
-torch.library.register_autograd("actlab::split_linear", _backward, setup_context=_save)
-_split_linear = torch.ops.actlab.split_linear.default
+_SCHEMA = torch._C.parse_schema("split_linear(Tensor x, Tensor weight, Tensor bias, Tensor? add_value) -> Tensor")
+_RULE = Rule("split_linear", _run, _backward, is_composite=True)
+_split_linear = Operator("actlab", Definition(_SCHEMA, _RULE, gradients=3, fake=_output, takes_a_batch=True))

@@ -12,7 +12,7 @@ import torch
 from .. import tasks
 from ..common.progress import Progress
 from ..compiler import toolchain
-from ..operators.library import packaged_source
+from ..operators.packaged import packaged_source
 from . import recordings
 from .results import COMPILED, COPY, EAGER, Measurement, Provenance, Results
 from .timer import Call, time_together

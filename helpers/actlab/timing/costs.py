@@ -12,10 +12,11 @@ import torch
 
 from .. import tasks
 from ..compiler import toolchain
+from ..compiler.project import Project
 from ..compiler.source import Source
-from ..compiler.targets import Project
 from ..course import location
-from ..operators.library import Library, packaged, packaged_source
+from ..operators.library import library_for
+from ..operators.packaged import packaged, packaged_source
 
 _CPU = torch.device("cpu")
 _TIME_A_LOAD = """
@@ -35,7 +36,7 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
         packaged(task.name, device)  # what every file shares is built once, and is no part of a rebuild
         edited = Source.from_text("edited.cu", f"{packaged_source(task.name).text}\n// {uuid.uuid4()}")
         compiler = "nvcc" if device.type == "cuda" else "host compiler"
-        costs[f"rebuild, {compiler} (s)"] = _seconds(Library, Project((edited,)), device)
+        costs[f"rebuild, {compiler} (s)"] = _seconds(library_for, Project((edited,)), device)
     file = location.PACKAGED / "kernels" / f"{task.name}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)

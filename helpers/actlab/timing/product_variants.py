@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import functional, nn
-from ..operators.library import packaged
+from ..operators.packaged import packaged
 from ..operators.split_product import Halves, split, split_linear
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import tasks
-from ..operators.library import Operator, packaged_source
+from ..operators.library import LoadedOperator
+from ..operators.packaged import packaged_source
 from .results import Results
 
 FOLDER = Path(__file__).with_name("recorded")
@@ -41,7 +42,7 @@ def origin(contender: Callable[..., Any]) -> str | None:
         inner = origin(contender.func)
         settings = [*map(repr, contender.args), *(f"{key}={value!r}" for key, value in contender.keywords.items())]
         return inner and f"{inner}({', '.join(settings)})"
-    if isinstance(contender, Operator):
+    if isinstance(contender, LoadedOperator):
         source = contender.source
         name = source.name.removesuffix(".cu")
         is_unedited = name in tasks.TASKS and source.fingerprint == packaged_source(name).fingerprint

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files import write_atomically
-from ..operators.library import packaged_source
+from ..operators.packaged import packaged_source
 from ..tasks import TASKS
 
 FORMAT, VERSION = "actlab-results", 1

@@ -5,7 +5,7 @@ import functools
 import torch
 
 from .. import nn, tasks
-from ..operators.library import packaged
+from ..operators.packaged import packaged
 from . import product_variants
 from .benchmark import measure, provenance
 from .results import Results

@@ -1,5 +1,5 @@
 // Under nvcc, PyTorch's stable headers include Thrust for conversions between complex types, and
-// parsing it is a third of a build. A source that names neither gets these declarations instead.
+// parsing it is a third of a build. A source that includes neither gets these declarations instead.
 #pragma once
 
 namespace thrust {

@@ -20,7 +20,7 @@ struct alignas(4) NarrowPair {
   static NarrowPair of(float x, float y) { return {Narrow<Format>::of(x), Narrow<Format>::of(y)}; }
 };
 
-// Each function of one value, and its twin for a pair.
+// Each function of one value, and its version for a pair.
 #define EMULATOR_UNARY(name, pair_name, result)                                              \
   template <class F> Narrow<F> name(Narrow<F> v) { const float a = v.wide(); return v.of(result); } \
   template <class F> NarrowPair<F> pair_name(NarrowPair<F> v) { return {name(v.x), name(v.y)}; }

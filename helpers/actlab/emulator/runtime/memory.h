@@ -1,13 +1,15 @@
 // Which memory a thread may touch, and the hooks that see every load and store.
 // A checked library is compiled with -fsanitize=thread but never linked with the sanitizer:
 // the compiler's calls land here instead.
+#pragma once
+
 #include <link.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime.h"
+#include "faults.h"
 
 namespace emulator {
 namespace {
@@ -104,7 +106,8 @@ __attribute__((noinline)) void stuck(const void* instruction) {
 
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
-  if (!running || !settings.checked || on_thread_stack(address)) return;
+  if (!running || !settings.checked || address - uintptr_t(thread_stack) < stack_bytes) return;
+  ++steps;
   if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
   if (ambient.front().holds(address, bytes)) return;
   for (const auto* regions : {&tensors, &shared, &allocations}) {

@@ -1,7 +1,9 @@
 // What kernel libraries call in place of some functions of PyTorch's C interface (see flags.py).
+#pragma once
+
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_aten.h>
 
-#include "runtime.h"
+#include "state.h"
 
 EMULATOR_API int32_t emulator_current_stream(int32_t, void** stream) { return *stream = &emulator::current_stream, 0; }
 EMULATOR_API int32_t emulator_create_guard(int32_t, void**) { return 0; }

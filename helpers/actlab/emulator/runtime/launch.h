@@ -1,27 +1,16 @@
-// Accepts or refuses a launch as CUDA would, and keeps a record of launches and faults for Python.
-#include <dlfcn.h>
+// Accepts or refuses a launch as CUDA would, and keeps a record of launches for Python.
+#pragma once
+
 #include <signal.h>
 
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
 
-#include "runtime.h"
+#include "scheduler.h"
 
 namespace emulator {
-
-Settings settings;
-std::vector<LaunchRecord> launches;
-const Launch* running;
-char current_stream;
-
 namespace {
-
-struct Fault {
-  const char* kind;
-  const char* library;
-  int64_t offset;
-} fault;
 
 std::mutex one_launch_at_a_time;
 
@@ -89,20 +78,6 @@ void trap_host_division(bool wanted) {
 }
 
 }  // namespace
-
-std::string coordinates(uint3 index, dim3 size) {
-  char text[48];
-  const char* format = size.z != 1 ? "(%u, %u, %u)" : size.y != 1 ? "(%u, %u)" : "%u";
-  snprintf(text, sizeof text, format, index.x, index.y, index.z);
-  return text;
-}
-
-void note_fault(const char* kind, const void* instruction) {
-  Dl_info found{};
-  if (instruction) dladdr(instruction, &found);
-  fault = {kind, found.dli_fname, int64_t(uintptr_t(instruction) - uintptr_t(found.dli_fbase)) - 1};
-}
-
 }  // namespace emulator
 
 using namespace emulator;
@@ -117,12 +92,14 @@ void emulator_launch(const Launch& launch) {
   }
   if (settings.checked) {
     launches.push_back({"", {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                        launch.stream == &current_stream});
+                        launch.stream == &current_stream, 0});
     snprintf(launches.back().kernel, sizeof LaunchRecord::kernel, "%s", launch.kernel);
   }
   begin_launch(launch);
-  const Running guard(launch);
+  const Running scope(launch);
+  steps = 0;
   run_grid(launch);
+  if (settings.checked) launches.back().steps = steps;
 }
 
 // A sampled launch works on tensors larger than memory, whose pages must stay untouched.
@@ -138,8 +115,6 @@ EMULATOR_API void emulator_configure(const Settings* wanted) {
   launches.clear();
   fault = {};
 }
-
-EMULATOR_API const Fault* emulator_fault() { return &fault; }
 
 EMULATOR_API const LaunchRecord* emulator_launches(int64_t* count) {
   return *count = int64_t(launches.size()), launches.data();

@@ -1,5 +1,7 @@
 // The sanitizer's remaining hooks. Only host code, such as a shared_ptr, reaches them.
-#include "runtime.h"
+#pragma once
+
+#include "state.h"
 
 EMULATOR_API void __tsan_init() {}
 EMULATOR_API void __tsan_func_entry(void*) {}

@@ -1,5 +1,7 @@
 // Runs a grid block by block. One fiber runs threads in a loop, and another takes over the loop
 // only when a thread waits, so a kernel without barriers pays for no switch.
+#pragma once
+
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -7,17 +9,10 @@
 #include <deque>
 #include <stdexcept>
 
-#include "runtime.h"
-
-emulator::Position emulator_position;
+#include "memory.h"
 
 namespace emulator {
-
-int64_t accesses_of_thread;
-
 namespace {
-
-constexpr size_t stack_bytes = 1 << 20;
 
 struct Fiber {
   char* stack;
@@ -42,8 +37,7 @@ Exchange received[1024];  // apart from the threads, which then fit in the CPU's
 int thread_count, started_count, waiting_count, barrier_votes;
 Thread* current;
 Fiber* current_fiber;
-jmp_buf scheduler, abandon;
-std::string failure;
+jmp_buf scheduler;
 
 Thread& in_turn(int turn) { return threads[settings.reversed ? thread_count - 1 - turn : turn]; }
 
@@ -62,6 +56,7 @@ void run_threads() {
       Thread& thread = in_turn(started_count++);
       enter(thread);
       accesses_of_thread = 0;
+      ++steps;
       running->run_thread(running->closure);
       thread.state = State::ended;
     }
@@ -73,6 +68,7 @@ void run_threads() {
 // swapcontext makes a system call and _longjmp does not, so a context only starts a fiber.
 __attribute__((noinline)) void switch_to(Fiber* fiber) {
   current_fiber = fiber;
+  thread_stack = fiber->stack;
   if (_setjmp(scheduler)) return;
   if (fiber->started) _longjmp(fiber->resume, 1);
   fiber->started = true;
@@ -102,6 +98,7 @@ Thread& wait_at(State state, unsigned mask, uint64_t offer) {
   Thread& thread = *current;
   thread.state = state, thread.fiber = current_fiber, thread.mask = mask, thread.offer = offer;
   ++waiting_count;
+  steps += 8;  // two switches cost about as much as that many accesses
   yield();
   return thread;
 }
@@ -164,17 +161,7 @@ void run_block(uint64_t number) {
 
 }  // namespace
 
-bool on_thread_stack(uintptr_t address) { return address - uintptr_t(current_fiber->stack) < stack_bytes; }
-
-// An exception cannot unwind through a hook or out of a fiber, so this jumps, and run_grid throws.
-void fail(const char* kind, const std::string& what, const void* instruction) {
-  const Position& at = emulator_position;
-  failure = "in " + std::string(running->kernel) + ", block " + coordinates(at.block, at.grid_size) +
-            ", thread " + coordinates(at.thread, at.block_size) + " " + what;
-  note_fault(kind, instruction);
-  _longjmp(abandon, 1);
-}
-
+// Throws if a thread called fail.
 void run_grid(const Launch& launch) {
   const dim3 grid = launch.grid_size, block = launch.block_size;
   emulator_position.grid_size = grid;

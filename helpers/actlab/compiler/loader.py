@@ -1,0 +1,71 @@
+"""Builds a project through the cache, and loads it into this process once."""
+
+import ctypes
+import functools
+import importlib.util
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import BuildError
+from ..common.progress import Progress
+from ..emulator.runtime import Runtime
+from . import cache, recipes, registration
+from .project import Project, Target
+from .source import digest
+
+
+@dataclass(frozen=True)
+class Loaded:
+    members: dict[str, Any]  # its operators or, of a Python module, its attributes
+    is_python_module: bool
+    operator_names: frozenset[str]  # as the dispatcher knows them
+
+
+_loaded: dict[str, Loaded] = {}
+_loading = threading.RLock()
+
+
+def build(project: Project, target: Target) -> Loaded:
+    key = digest(project, target.name, recipes.tools(target))
+    with _loading:
+        if key not in _loaded:
+            with Progress(f"Building {project.name} for {target.value}"):
+                _loaded[key] = _load(project, _library(project, target, key))
+        return _loaded[key]
+
+
+@functools.cache
+def emulator_runtime() -> Runtime:
+    key = digest("runtime", recipes.tools(Target.EMULATOR))
+    return Runtime(cache.find(key) or cache.get(key, recipes.for_runtime()))
+
+
+def _library(project: Project, target: Target, key: str) -> Path:
+    for source in project.all_sources:
+        registration.check_schemas(source)
+    if target is not Target.GPU:
+        emulator_runtime()
+    if found := cache.find(key):
+        return found
+    if target is Target.GPU:
+        return cache.get(key, recipes.for_gpu(project, f"actlab_{key}"))
+    return cache.get(key, recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED))
+
+
+def _load(project: Project, path: Path) -> Loaded:
+    before = registration.operator_names()
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        cause = str(error).removeprefix(f"{path}: ")
+        raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
+    added = registration.operator_names() - before
+    if not hasattr(library, f"PyInit_{path.stem}"):
+        return Loaded(registration.operators_in(path.stem, added), False, added)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return Loaded({name: value for name, value in vars(module).items() if not name.startswith("__")}, True, added)

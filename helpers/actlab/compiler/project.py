@@ -1,0 +1,78 @@
+"""What is built into one library, and what it can be built for."""
+
+import enum
+import functools
+import re
+import subprocess
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from . import toolchain
+from .source import Source
+
+
+class Target(enum.Enum):
+    GPU = "the GPU"
+    EMULATOR = "the emulator"
+    CHECKED = "the emulator, with memory checks"
+
+
+@dataclass(frozen=True)
+class Project:
+    """Usually a single .cu file."""
+
+    sources: tuple[Source, ...]
+    host_sources: tuple[Source, ...] = ()  # C++ that nvcc does not see
+    host_flags: tuple[str, ...] = ()
+    nvcc_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    keeps_namespace: bool = False  # its operators are called through torch.ops, so it loads only once
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        return self.host_sources + self.sources
+
+    @property
+    def name(self) -> str:
+        return self.all_sources[-1].name
+
+    @functools.cached_property
+    def headers(self) -> frozenset[str]:
+        """The libraries' headers that it includes, as the preprocessor finds them."""
+        defines = [flag for flag in (*self.host_flags, *self.nvcc_flags) if flag.startswith("-D")]
+        return frozenset(header for source in self.all_sources for header in _headers(source.text, *defines))
+
+    def includes(self, *prefixes: str) -> bool:
+        return any(header.startswith(prefixes) for header in self.headers)
+
+    @property
+    def is_stable(self) -> bool:
+        return self.includes("torch/csrc/stable/") and not self.includes(
+            "ATen/", "c10/", "torch/extension.h", "torch/types.h"
+        )
+
+    def quote(self, file: str, line: int) -> str | None:
+        return next(filter(None, (source.quote(file, line) for source in self.all_sources)), None)
+
+    def to_plain(self) -> dict[str, Any]:
+        """For a pickle, which should name no class that may move."""
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Project":
+        sources: dict[str, Any] = {
+            name: tuple(Source(**one) for one in plain[name]) for name in ("sources", "host_sources")
+        }
+        return cls(**plain | sources)
+
+
+@functools.lru_cache(maxsize=64)
+def _headers(text: str, *defines: str) -> list[str]:
+    # Looking only in this folder, -MG lists each header by the name given and opens none, which takes milliseconds.
+    flags = ["-M", "-MG", "-nostdinc", "-I.", "-D__CUDACC__", *defines, "-xc++", "-"]
+    command, here = [*toolchain.host_compiler().command, *flags], Path(__file__).parent
+    # An #error may rest on a macro of those headers.
+    text = re.sub(r"^[ \t]*#[ \t]*error\b", "//", text, flags=re.MULTILINE)
+    rule = subprocess.run(command, input=text, cwd=here, capture_output=True, encoding="utf-8", errors="replace").stdout
+    return rule.partition(":")[2].replace("\\\n", " ").split()

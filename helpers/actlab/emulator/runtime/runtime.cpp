@@ -1,0 +1,9 @@
+// The runtime is one unit, so that the standard headers are parsed once and the hooks can be inlined.
+// Each part includes only parts above it. None of it is instrumented.
+#include "state.h"
+#include "faults.h"
+#include "memory.h"
+#include "scheduler.h"
+#include "launch.h"
+#include "host_hooks.h"
+#include "stand_ins.h"

@@ -1,0 +1,40 @@
+// The settings of a call, and where its launch has got to.
+#pragma once
+
+#define EMULATOR_POSITION emulator::Position
+#include <emulator/abi.h>
+
+#include <vector>
+
+emulator::Position emulator_position;
+
+namespace emulator {
+
+// The layouts of these three are repeated in runtime.py.
+struct Settings {
+  int64_t checked;       // accesses are compared with the registered regions
+  int64_t reversed;      // a block's threads run from last to first
+  int64_t edge_blocks;   // if positive, only this many blocks at each end of a grid run
+  int64_t access_limit;  // if positive, up to this many accesses are recorded
+};
+
+struct LaunchRecord {
+  char kernel[128];
+  int64_t grid[3], block[3], on_current_stream, steps;
+};
+
+struct AccessRecord {
+  int64_t launch, block, thread, region, offset, bytes, is_write, instruction;
+};
+
+Settings settings;
+std::vector<LaunchRecord> launches;
+const Launch* running;  // null between launches
+char current_stream;    // only its address matters: it is not the default stream
+
+constexpr size_t stack_bytes = 1 << 20;
+const char* thread_stack;  // of the thread that is running
+int64_t accesses_of_thread;
+int64_t steps;  // the work of this launch, counted so that no decision rests on a clock
+
+}  // namespace emulator

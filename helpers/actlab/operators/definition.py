@@ -1,0 +1,68 @@
+"""The one description of an operator, from which all that PyTorch needs of it is made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import FunctionSchema
+
+from ..compiler.extension import BuiltFunction, Extension
+from .gradients import Rule, with_layout
+
+
+@dataclass(frozen=True)
+class Definition:
+    schema: FunctionSchema
+    rule: Rule  # on real tensors
+    gradients: int  # how many backward returns
+    fake: Callable[..., Any] | None = None  # gives empty results; without one, each is shaped like x
+    takes_a_batch: bool = False  # it treats a new first dimension of x as so many separate calls
+
+
+def define(extension: Extension, name: str, schemas: dict[str, FunctionSchema], **options: Any) -> Definition:
+    """By the naming convention: NAME_backward makes NAME differentiable, and NAME_with_signs saves bits for it."""
+    schema, backward = schemas[name], schemas.get(f"{name}_backward")
+    forward = BuiltFunction(extension, name)
+    if backward is None:
+        reason = f"{name} has no backward: register {name}_backward beside it, as lesson 06 shows"
+    else:
+        incoming = len(backward.arguments) - len(schema.arguments)
+        if 0 < incoming <= len(schema.returns):
+            with_signs = BuiltFunction(extension, f"{name}_with_signs") if f"{name}_with_signs" in schemas else None
+            kernel = with_layout(BuiltFunction(extension, f"{name}_backward"), incoming)
+            return Definition(
+                schema, Rule(name, forward, kernel, incoming, with_signs), len(backward.returns), **options
+            )
+        arguments = ", ".join(["grad_y", *(one.name for one in schema.arguments)])
+        given = ", ".join(one.name for one in backward.arguments)
+        reason = f"{name}_backward must take ({arguments}), and takes ({given})"
+
+    def refuse(*_: Any) -> Any:
+        raise NotImplementedError(reason)
+
+    # It raises only when it runs, so that a model compiles, as it runs eagerly, until backward is asked for.
+    rule = Rule(name, forward, refuse, len(schema.returns))
+    return Definition(schema, rule, sum(map(is_tensor, schema.arguments)), **options)
+
+
+def is_tensor(argument: torch._C.Argument) -> bool:
+    return isinstance(argument.type, torch._C.TensorType)
+
+
+def bind(schema: FunctionSchema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """Every argument by position, defaults included."""
+    arguments = schema.arguments
+    rest = arguments[len(args) :]
+    given = {one.name: one.default_value for one in rest if one.has_default_value()} | kwargs
+    if len(args) > len(arguments) or set(given) != {one.name for one in rest}:
+        raise TypeError(f"the arguments do not fit {schema.name.rpartition(':')[2]}({str(schema).partition('(')[2]}")
+    values = [*args, *(given[one.name] for one in rest)]
+    return [
+        value.item() if isinstance(value, Tensor) and one.type.isSubtypeOf(_NUMBER) else value  # it gets no gradient
+        for one, value in zip(arguments, values, strict=True)
+    ]
+
+
+_NUMBER = torch._C.UnionType([torch._C.NumberType.get(), torch._C.BoolType.get()])

@@ -1,0 +1,106 @@
+"""An operator as Python calls it: straight to the kernel where that is safe, and else through the dispatcher."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.library import CustomOpDef
+
+from ..emulator.session import current_session
+from . import dispatcher, shapes
+from .definition import Definition, bind, is_tensor
+from .gradients import as_tuple, needs_gradients
+
+
+class Operator(CustomOpDef):
+    """A CustomOpDef, so that torch.library.opcheck and register_fake take it.
+
+    It does its own registration: that of its base class triples a call's cost, and imports Dynamo.
+    """
+
+    def __init__(self, namespace: str, definition: Definition) -> None:
+        self.__name__ = self._name = definition.rule.name
+        self._bare = definition.rule.forward
+        forward = dispatcher.by_position(definition.schema, self._bare)
+        self._definition = dataclasses.replace(definition, rule=dataclasses.replace(definition.rule, forward=forward))
+        self._arguments = definition.schema.arguments
+        self._takes_a_tensor = bool(self._arguments) and is_tensor(self._arguments[0])
+        self.saves_signs = definition.rule.with_signs is not None
+        self._on_gpu: Callable[..., Any] | None = None
+        self._surprise: str | None = None  # a result that was seen not to be shaped like x
+        self._register(namespace)
+
+    def _register(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._opoverload = dispatcher.register(namespace, self._definition, self._require_known_shape)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return self._opoverload(*args, **kwargs)
+        # The whole call costs microseconds, so the common case asks as little as it can.
+        x = args[0] if args else None
+        if (
+            type(x) is Tensor
+            and x.is_cuda
+            and (on_gpu := self._on_gpu)
+            and not (kwargs or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+            and current_session() is None
+        ):
+            if len(args) == 1 and not x.requires_grad and forward_ad._current_level < 0:
+                return on_gpu(x)
+            if not needs_gradients(*args):
+                return on_gpu(*args)
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        x = args[0] if args else kwargs.get(self._arguments[0].name) if self._arguments else None
+        if self._takes_a_tensor and not torch.overrides.is_tensor_like(x):
+            raise TypeError(
+                f"{self._name}: expected a torch.Tensor, got {'nothing' if x is None else type(x).__name__}"
+            )
+        is_watched = _len_torch_dispatch_stack() and not current_session()  # a session's own mode looks inside
+        if type(x) is not Tensor or x.is_meta or is_watched or _is_tracing() or _are_functorch_transforms_active():
+            return self._opoverload(*args, **kwargs)
+        if not needs_gradients(*args, *kwargs.values()):
+            result = self._bare(*args, **kwargs)
+        elif len(args) == len(self._arguments) == 1:
+            result = self._definition.rule(x)
+        else:
+            result = self._definition.rule(*bind(self._definition.schema, args, kwargs))
+        if self._on_gpu is None:
+            self._on_gpu = getattr(self._bare, "on_gpu", None)
+            self._note_shapes(x, result)
+        return result
+
+    def _note_shapes(self, x: Tensor, result: Any) -> None:
+        for one in as_tuple(result):
+            if isinstance(one, Tensor) and (one.shape, one.dtype) != (x.shape, x.dtype):
+                self._surprise = f"returned {shapes.describe(one)} for {shapes.describe(x)}"
+
+    def _require_known_shape(self) -> None:
+        if self._surprise and not self._definition.fake:
+            raise shapes.undeclared(self._name, self._surprise)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        def parameter(one: torch._C.Argument) -> inspect.Parameter:
+            kind = inspect.Parameter.KEYWORD_ONLY if one.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+            default = one.default_value if one.has_default_value() else inspect.Parameter.empty
+            return inspect.Parameter(one.name, kind, default=default)
+
+        return inspect.Signature(list(map(parameter, self._arguments)))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _is_made_from_the_source(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{self._name} gets its kernels and its gradient from its CUDA source")
+
+    register_kernel = register_autograd = register_vmap = _is_made_from_the_source
+    register_torch_dispatch = register_autocast = set_kernel_enabled = _is_made_from_the_source

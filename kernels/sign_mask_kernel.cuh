@@ -1,0 +1,60 @@
+// Training passes of an activation that is linear on each side of zero. Backward needs only the
+// side, so forward saves one bit an element, and backward reads that in place of the whole input.
+#pragma once
+
+#include "packs.cuh"
+
+namespace actlab {
+
+// A thread owns one byte of the mask and the 8 elements behind it, so no byte has two writers.
+// They are 8 / N packs, a stretch of `bytes` packs apart, which keeps every access coalesced.
+template <int N>
+__device__ int64_t element_of_bit(int64_t byte, int bit, int64_t bytes) {
+  return (bit / N * bytes + byte) * N + bit % N;
+}
+
+// step(value, bit, mask) gives an element's result, and may read or set its bit of the mask.
+template <class T, class Step>
+__device__ void map_mask_byte(Step step, const T* x, T* y, unsigned& mask, int64_t n, bool aligned) {
+  constexpr int N = pack_size<T>;
+  const int64_t byte = thread_index(), bytes = (n + 7) / 8;
+  if (aligned && element_of_bit<N>(byte, 7, bytes) < n) {
+    Pack<Wide<T>, N> packs[8 / N];
+#pragma unroll
+    for (int p = 0; p < 8 / N; ++p) packs[p] = widen(load_pack<N>(x + element_of_bit<N>(byte, p * N, bytes)));
+#pragma unroll
+    for (int bit = 0; bit < 8; ++bit) packs[bit / N].value[bit % N] = step(packs[bit / N].value[bit % N], bit, mask);
+#pragma unroll
+    for (int p = 0; p < 8 / N; ++p) store_pack(y + element_of_bit<N>(byte, p * N, bytes), packs[p]);
+  } else {
+#pragma unroll 1
+    for (int bit = 0; bit < 8; ++bit) {
+      const int64_t i = element_of_bit<N>(byte, bit, bytes);
+      if (i < n) y[i] = narrow<T>(step(widen(x[i]), bit, mask));
+    }
+  }
+}
+
+template <class Formula, class T>
+__global__ void save_signs_kernel(Formula formula, const T* x, T* y, uint8_t* signs, int64_t n,
+                                  bool aligned) {
+  if (thread_index() * 8 >= n) return;
+  unsigned mask = 0;
+  const auto step = [=](Wide<T> value, int bit, unsigned& bits) {
+    bits |= unsigned(value > 0) << bit;
+    return formula(value);
+  };
+  map_mask_byte(step, x, y, mask, n, aligned);
+  signs[thread_index()] = mask;
+}
+
+template <class Gradient, class T>
+__global__ void use_signs_kernel(Gradient gradient, const T* grad_y, T* grad_x, const uint8_t* signs,
+                                 int64_t n, bool aligned) {
+  if (thread_index() * 8 >= n) return;
+  unsigned mask = signs[thread_index()];
+  const auto step = [=](Wide<T> value, int bit, unsigned& bits) { return gradient(value, bool(bits >> bit & 1)); };
+  map_mask_byte(step, grad_y, grad_x, mask, n, aligned);
+}
+
+}  // namespace actlab
