@@ -28,7 +28,11 @@ VIEWS = {
 
 
 def arguments_for(task, x):
-    return [x, *(torch.randn(x.shape[-1:], dtype=x.dtype, device=x.device) for _ in task.row_arguments)]
+    return [x, *(torch.randn(x.shape[-1:], dtype=x.dtype, device=x.device) for _ in rows_of(task))]
+
+
+def rows_of(task):
+    return [argument.name for argument in task.signature.arguments[1:]]
 
 
 def assert_matches(got, task, arguments):

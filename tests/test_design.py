@@ -1,34 +1,40 @@
 """The direction of imports, the public names, and the README's examples."""
 
 import ast
+import graphlib
 import re
 
 import pytest
 
-from support import ROOT
+from actlab.compiler.source import Source
+from support import ROOT, python
 
 PACKAGE = ROOT / "helpers/actlab"
 
-# A module may import from its own room and from the rooms after it.
-ROOMS = [
+# A module may import from its own layer and from the layers after it.
+LAYERS = [
     {"__init__", "__main__", "cli", "notebook"},
+    {"kernelbench"},
     {"plots"},
     {"timing"},
     {"checking"},
     {"tasks"},
-    {"nn", "functional", "_operators", "_tensor_cores", "_split_product"},
-    {"build"},
+    {"nn", "functional"},
+    {"operators"},
+    {"compiler"},
     {"emulator"},
-    {"_course", "_cpp_text", "_errors", "_files", "_progress"},
+    {"course"},
+    {"common"},
 ]
+HOST_HEADERS = {"torch_glue", "schema_check", "elementwise", "broadcast", "broadcast_backward", "sign_mask"}
 
 
-def floor(name):
-    (number,) = [number for number, room in enumerate(ROOMS) if name in room]
+def depth(name):
+    (number,) = [number for number, layer in enumerate(LAYERS) if name in layer]
     return number
 
 
-def imported_rooms(path):
+def imported_folders(path):
     package = path.relative_to(PACKAGE).parts[:-1]
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
@@ -42,12 +48,37 @@ def imported_rooms(path):
 
 def test_imports_point_one_way():
     edges = [
-        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), room)
+        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), folder)
         for path in PACKAGE.rglob("*.py")
-        for room in imported_rooms(path)
+        for folder in imported_folders(path)
     ]
     assert ("timing", "tasks") in edges
-    assert [(importer, room) for importer, room in edges if floor(importer) > floor(room)] == []
+    assert [(importer, folder) for importer, folder in edges if depth(importer) > depth(folder)] == []
+
+
+def test_no_header_is_included_in_a_circle():
+    files = [*ROOT.glob("kernels/*"), *PACKAGE.glob("emulator/runtime/*"), *PACKAGE.glob("emulator/include/**/*.h")]
+    includes = {
+        path: {path.parent / name for name in re.findall(r'#include "(.*)"', path.read_text())} for path in files
+    }
+    order = list(graphlib.TopologicalSorter(includes).static_order())
+    assert order.index(PACKAGE / "emulator/runtime/memory.h") < order.index(PACKAGE / "emulator/runtime/launch.h")
+
+
+def test_device_headers_know_nothing_of_pytorch():
+    for path in ROOT.glob("kernels/*.cuh"):
+        source = Source.from_file(path)
+        if path.stem in HOST_HEADERS:
+            assert "__global__" not in source.files[path.name] and "__device__" not in source.files[path.name]
+        else:
+            assert not re.search("torch|Tensor", source.code), path.name
+
+
+def test_every_test_file_and_lesson_is_collected():
+    done = python("-m", "pytest", "--nbval", "--slow", "--collect-only", "-q", "-n0", cwd=ROOT)
+    files = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("tests/**/*.py")]
+    with_tests = {path for path in files if path.suffix == ".ipynb" or re.search("^def test", path.read_text(), re.M)}
+    assert {ROOT / line.partition("::")[0] for line in done.stdout.splitlines() if "::" in line} == with_tests
 
 
 def test_every_public_name_exists_and_is_documented():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import functional, nn
 from .checking.check import check
-from .common.progress import running_shell as _running_shell
+from .common.shell import running_shell as _running_shell
 from .compiler.toolchain import device
 from .operators.library import load
 from .timing.benchmark import benchmark

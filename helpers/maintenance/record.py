@@ -11,11 +11,11 @@ from nbclient import NotebookClient
 
 from actlab import tasks
 from actlab.common.files import write_atomically
+from actlab.common.shell import RECORDING_ARGUMENT
 from actlab.compiler import toolchain
 from actlab.course import location
+from actlab.course.copies import add_released_hashes
 from actlab.timing import recordings
-from actlab.timing.benchmark import WRONG_RESULT
-from actlab.timing.costs import measure_costs
 from actlab.timing.suite import run_suite
 
 from .figures_page import update_docs
@@ -24,18 +24,22 @@ _LESSONS = sorted((location.PACKAGED / "notebooks").glob("*.ipynb"))
 
 
 def record_timings(task: tasks.Task) -> None:
-    results = run_suite(task)
-    if any(WRONG_RESULT in note for note in results.notes):
-        raise SystemExit(f"{task.name} is not recorded: {' '.join(results.notes)}")
-    results.costs = measure_costs(task)
-    results.save(recordings.path_for(results))
-    print(results, flush=True)
+    sweep = run_suite(task)
+    if sweep.wrong:
+        raise SystemExit(f"{task.name} is not recorded: {' '.join(sweep.wrong.values())}")
+    sweep.results.save(recordings.path_for(sweep.results))
+    print(sweep.results, flush=True)
 
 
 def run_lesson(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, timeout=900, record_timing=False, coalesce_streams=True)
-    client.execute(cwd=str(path.parent))
+    client = NotebookClient(
+        notebook, timeout=900, record_timing=False, coalesce_streams=True, extra_arguments=[RECORDING_ARGUMENT]
+    )
+    modules = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    programs = [str(Path(sys.executable).parent), os.environ["PATH"]]
+    variables = {"ACTLAB_PROGRESS": "0", "PYTHONPATH": os.pathsep.join(modules), "PATH": os.pathsep.join(programs)}
+    client.execute(cwd=str(path.parent), env=os.environ | variables)
     notebook.metadata.language_info = {"name": "python"}  # the rest differs from machine to machine
     write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
     print(f"Ran {path.name}", flush=True)
@@ -55,9 +59,6 @@ def main() -> None:
         for name in options.tasks or tasks.TASKS:
             record_timings(tasks.TASKS[name])
     if options.only in (None, "lessons"):
-        paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        os.environ.update(ACTLAB_RECORDING="1", ACTLAB_PROGRESS="0", PYTHONPATH=os.pathsep.join(paths))
-        os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         mentions = [f'\\"{name}\\"' for name in options.tasks]
         chosen = [
             path for path in _LESSONS if not mentions or any(word in path.read_text("utf-8") for word in mentions)
@@ -66,6 +67,7 @@ def main() -> None:
             for lesson in [pool.submit(run_lesson, path) for path in chosen]:
                 lesson.result()
     update_docs()
+    add_released_hashes(location.PACKAGED)
 
 
 if __name__ == "__main__":

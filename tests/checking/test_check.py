@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 import actlab
 from actlab.checking.causes import CAUSES
-from actlab.checking.check import run_probe
+from actlab.checking.check import Check
 from actlab.checking.report import Report
-from actlab.checking.runner import Trial
+from actlab.checking.runner import Runner
 from actlab.kernelbench.solution_file import problem_for_task
 from actlab.notebook.magic import build_cell
 from actlab.tasks import TASKS, ChainModel
@@ -116,9 +116,9 @@ def test_a_model_runs_on_the_references_weights_and_keeps_its_own():
 
 def findings_of_a_model_class(model_class, task):
     report = Report("ModelNew", task)
-    trial = Trial(problem_for_task(model_class, TASKS[task], actlab.device()), actlab.device())
+    check, runner = Check(report), Runner(problem_for_task(model_class, TASKS[task], actlab.device()), actlab.device())
     for name in ("values", "sizes", "wide", "settings"):
-        run_probe(name, trial, report)
+        check.run(name, runner)
     return [(finding.level, finding.kind, finding.message.partition(":")[0]) for finding in report.findings]
 
 

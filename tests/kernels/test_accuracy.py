@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from support import each_task
+from support import each_task, rows_of
 
 
 def tuned_and_exact(task, x):
-    zeros = [x.new_zeros(1) for _ in task.row_arguments]
+    zeros = [x.new_zeros(1) for _ in rows_of(task)]
     return task.operator(x, *zeros).double(), task.reference(x.double(), *(zero.double() for zero in zeros))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import actlab
 from actlab.emulator.session import Session
 from actlab.tasks import TASKS
-from support import DTYPES, VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
+from support import DTYPES, VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory, rows_of
 
 SLOPE_ERROR = {8: 1e-14, 4: 2e-6, 2: 1e-4}  # by the bytes of an element
 
@@ -78,7 +78,7 @@ def test_gradcheck(task, device):
     ("name", "wanted"), [("relu", 0), ("leaky_relu", 0.01), ("selu", 1.7581), ("swish", 0.5), ("fused_chain", 0.25)]
 )
 def test_gradient_at_zero(name, wanted, device):
-    zeros = [torch.zeros(1, device=device)] * (1 + len(TASKS[name].row_arguments))
+    zeros = [torch.zeros(1, device=device)] * (1 + len(rows_of(TASKS[name])))
     assert gradients(TASKS[name].operator, zeros, torch.ones(1, device=device))[0].item() == pytest.approx(
         wanted, rel=1e-4
     )

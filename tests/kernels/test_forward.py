@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import actlab
 from actlab.emulator.session import Session
 from actlab.tasks import TASKS
-from support import VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory
+from support import VIEWS, arguments_for, assert_matches, each_dtype, each_task, require_gpu_memory, rows_of
 
 load = functools.cache(actlab.load)
 
@@ -50,7 +50,7 @@ def test_dense_input_keeps_its_layout_and_is_not_copied(task):
             y = operator(*arguments_for(task, x))
         assert y.stride() == x.stride()
         names = [region.name for region in session.calls[0].regions if region.name != "an earlier result"]
-        assert names == ["x", *task.row_arguments, "the output"]
+        assert names == ["x", *rows_of(task), "the output"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_dense_input_keeps_its_layout_and_is_not_copied(task):
 def test_known_values(name, wanted, device):
     x = torch.tensor([math.nan, math.inf, -3e38, -1e-8, -1], device=device)
     for operator in operators(TASKS[name]):
-        got = operator(x, *(torch.zeros_like(x) for _ in TASKS[name].row_arguments))
+        got = operator(x, *(torch.zeros_like(x) for _ in rows_of(TASKS[name])))
         torch.testing.assert_close(got.cpu(), torch.tensor(wanted), rtol=5e-5, atol=0, equal_nan=True)
 
 
@@ -96,7 +96,7 @@ def test_add_value_may_be_a_view(device):
 @each_task
 def test_a_wrong_dtype_is_named(task, device):
     tuned, naive, *_ = operators(task)
-    whole = [torch.ones(3, dtype=torch.int64, device=device)] * (1 + len(task.row_arguments))
+    whole = [torch.ones(3, dtype=torch.int64, device=device)] * (1 + len(rows_of(task)))
     with pytest.raises(RuntimeError, match=f"{task.name}: expected float32, float16, bfloat16 or float64, got int64"):
         tuned(*whole)
     with pytest.raises(RuntimeError, match=f"{task.name}_naive: expected float32, got float16"):

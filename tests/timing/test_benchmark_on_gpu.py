@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import actlab
 
@@ -23,6 +24,34 @@ def test_only_right_contenders_are_timed_and_what_does_not_fit_is_said():
     wrong, broken, stale, too_large = results.notes
     assert wrong.startswith("wrong is not timed") and broken.startswith("broken is not timed")
     assert stale.startswith("cached is not timed") and "does not fit" in too_large
+
+
+def test_a_problem_of_any_signature_is_timed_on_its_own_bytes():
+    def gate(a, b):
+        return torch.sigmoid(a) * b
+
+    contenders = {"right": lambda a, b: b / (1 + torch.exp(-a)), "swapped": lambda a, b: gate(b, a)}
+    for workload, passes in (("forward", 3), ("training", 8)):
+        largest = actlab.benchmark(contenders, gate, sizes=[1 << 16], workload=workload).largest()
+        assert list(largest) == ["eager", "torch.compile", "copy", "right"]
+        assert largest["right"].bytes_moved == passes * 4 << 16
+
+    def losses(x, labels):
+        return F.cross_entropy(x, labels, reduction="none"), x.softmax(-1)
+
+    contenders = {"right": losses, "zeros": lambda x, labels: (losses(x, labels)[0], torch.zeros_like(x))}
+    example = torch.randn(3, 5000, dtype=torch.bfloat16), torch.tensor([4999, 0, 17])
+    results = actlab.benchmark(contenders, losses, example=example, sizes=[50_000])
+    assert list(results.largest()) == ["eager", "torch.compile", "copy", "right"]
+    right = results.largest()["right"]
+    assert (right.shape, right.dtype, right.bytes_moved) == ((10, 5000), "bfloat16", 200_000 + 80 + 20)
+
+
+def test_an_opaque_problem_is_timed_on_its_example_which_is_left_alone():
+    example = torch.randn(2, 3, 9, device="cuda"), torch.randn(4, 3, 2, device="cuda")
+    before = example[0].clone()
+    assert actlab.benchmark({"same": F.conv1d}, F.conv1d, example=example).largest()["same"].shape == (2, 3, 9)
+    assert torch.equal(example[0], before)
 
 
 def test_work_left_on_a_side_stream_is_counted():

@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 import json
 import os
 from pathlib import Path
@@ -9,8 +8,6 @@ import pytest
 import torch
 
 import actlab
-from actlab.timing import recordings
-from support import ROOT
 
 FIXTURE = Path(__file__).with_name("results_version_1.json")
 
@@ -87,19 +84,6 @@ def test_the_curves_are_the_ratios_and_the_bandwidths():
     )
     assert speedup == pytest.approx(times["eager"].median_ms / times["naive"].median_ms)
     assert bandwidth == pytest.approx(4096 * 393216 * 8 / 1e9 / (times["naive"].median_ms / 1e3))
-
-
-def test_without_a_gpu_only_the_courses_own_kernels_get_recorded_times(tmp_path, without_gpu):
-    edited = tmp_path / "relu.cu"
-    edited.write_text((ROOT / "kernels/relu.cu").read_text().replace("256", "64"))
-    contenders = {"slow": actlab.load("relu").relu_naive, "naive": actlab.load(edited).relu_naive, "tuned": torch.relu}
-    results = actlab.benchmark(contenders, "relu")
-    assert results.is_recording and list(results.largest()) == ["eager", "torch.compile", "copy", "slow"]
-    assert results.largest()["slow"].median_ms == actlab.recorded("relu").largest()["naive"].median_ms
-    assert results.notes == ["naive was not timed: that needs a GPU.", "tuned was not timed: that needs a GPU."]
-    assert recordings.origin(functools.partial(contenders["slow"], x=1)) == "relu_naive(x=1)"
-    with pytest.raises(RuntimeError, match="timing against sin needs a GPU"):
-        actlab.benchmark({"mine": torch.sin}, torch.sin)
 
 
 @pytest.mark.parametrize(

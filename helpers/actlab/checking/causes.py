@@ -2,8 +2,8 @@
 
 import torch
 
+from .failure import Failure, Numbers
 from .report import FRAGILE, WRONG, Finding
-from .runner import Miss
 
 CAUSES = {
     "build": "The compiler's first error is usually the only real one.",
@@ -42,23 +42,23 @@ CAUSES = {
 }
 
 
-def wrong(miss: Miss, kind: str) -> Finding:
+def wrong(failure: Failure, kind: str, cause: str | None = None) -> Finding:
     """`kind` applies where only the numbers differ; a fault or an error keeps its own."""
-    kind = miss.kind or kind
-    cause = _pattern(miss) if kind == "values" else None
-    return Finding(WRONG, kind, miss.message, cause or CAUSES[kind], miss.line, miss.got, miss.wanted)
+    kind = failure.kind or kind
+    return Finding(WRONG, kind, failure.message, cause or CAUSES[kind], failure.line, failure.got, failure.wanted)
 
 
-def fragile(miss: Miss, kind: str) -> Finding:
-    return Finding(FRAGILE, kind, miss.message, CAUSES[kind], miss.line, miss.got, miss.wanted)
+def fragile(failure: Failure, kind: str) -> Finding:
+    return Finding(FRAGILE, kind, failure.message, CAUSES[kind], failure.line, failure.got, failure.wanted)
 
 
-def _pattern(miss: Miss) -> str | None:
-    if miss.numbers is None or miss.numbers[0].shape != miss.numbers[1].shape:
+def formula_mistake(numbers: Numbers) -> str | None:
+    """What the wrong values of a function of one tensor have in common."""
+    if len(numbers.inputs) != 1 or not numbers.got.is_floating_point():
         return None
-    x, got, wanted, bad = miss.numbers
-    ratio = got[bad] / wanted[bad]
-    if torch.equal(got[bad], x[bad]):
+    x, got, wanted = (values[numbers.bad] for values in (numbers.inputs[0], numbers.got, numbers.wanted))
+    ratio = got / wanted
+    if torch.equal(got, x):
         what = "The input is passed through unchanged"
     elif bool((ratio < 0).all()):
         what = "A sign in the formula is flipped"
@@ -66,6 +66,6 @@ def _pattern(miss: Miss) -> str | None:
         what = f"A constant is off by a factor of {ratio[0].item():.3g}"
     else:
         what = CAUSES["values"].rstrip(".")
-    if bool((x[bad] < 0).all()):
+    if bool((x < 0).all()):
         return f"{what}, for negative inputs only, which torch.rand never makes."
-    return f"{what}, for positive inputs only." if bool((x[bad] > 0).all()) else f"{what}."
+    return f"{what}, for positive inputs only." if bool((x > 0).all()) else f"{what}."

@@ -1,51 +1,60 @@
 """A candidate and its reference, as two functions of the same tensors."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..common.errors import LearnerError
 from ..tasks import Task
+from ..tasks.signature import Shape, Signature
+from . import inputs
+from .agreement import Unjudgeable
+from .inference import signature_of
+from .inputs import Case, Layout, Pattern
 
-Shape = tuple[int, ...]
 Function = Callable[..., Any]
 
-
-class Unjudgeable(LearnerError):
-    """Something other than the candidate stands in the way of a verdict."""
+MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}  # of an example
 
 
 class Problem:
-    """An input is always a line of Python, so that what a report prints is what was run."""
-
-    is_elementwise = True  # a single value can be tried alone
-    own_inputs: tuple[str, ...] = ()  # if given, the only inputs that the reference accepts
     variants: Mapping[str, Callable[[], "Problem"]] = {}  # with other constructor arguments, named by that call
     wide_layers: Mapping[int, int] = {}  # widths of x that bring a model with that many output features
 
-    def __init__(self, candidate: Function, task: Task) -> None:
-        self.candidate, self.task = candidate, task
+    def __init__(self, candidate: Function, task: Task, signature: Signature) -> None:
+        self.candidate, self.task, self.signature = candidate, task, signature
 
     def fit(self, shape: Shape) -> Shape:
-        """The nearest shape of x that the reference accepts."""
-        return shape
+        return self.signature.fit(shape)
 
-    def line(self, x: str, plain: bool) -> str:
-        """With `plain`, the other arguments leave the values of x as they are."""
-        row = "x.new_zeros(x.shape[-1:])" if plain else "torch.arange(1.0, x.shape[-1] + 1).cos().to(x)"
-        return "; ".join([f"x = {x}", *(f"{name} = {row}" for name in self.task.row_arguments)])
+    def case(
+        self, shape: Shape, pattern: Pattern | None = None, *, plain: bool = False, layout: Layout | None = None
+    ) -> Case:
+        return inputs.build(self.signature, self.fit(shape), pattern, plain=plain, layout=layout)
 
-    def arguments(self, line: str) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        exec(line, {"torch": torch}, values)  # the checker's own text, never the candidate's
-        return values
+    def ordinary(self, device: torch.device) -> list[Case]:
+        """Inputs of no special size, value or layout. The reference must take the first."""
+        signature = self.signature
+        if not signature.is_resizable:
+            # Examples often come from torch.rand, and so are never negative.
+            both_signs = [] if signature.main.is_labels else [inputs.example(signature, "(4 * {} - 2)")]
+            return [inputs.example(signature), *both_signs]
+        given = [inputs.example(signature)] if signature.has_example and example_fits(signature, device) else []
+        return [*(self.case(inputs.SAFE_SHAPE, pattern) for pattern in self.ordinary_patterns), *given]
+
+    @property
+    def ordinary_patterns(self) -> list[Pattern]:
+        return [inputs.wave(), inputs.wave(20), *([] if self.signature.is_elementwise else [inputs.uneven])]
 
     def functions(self, x: Tensor) -> tuple[Function, Function]:
+        """Candidate and reference, which take the arguments and then the weights."""
         return self.candidate, self.task.reference
+
+    def weights(self, x: Tensor) -> dict[str, Tensor]:
+        return {}
 
     def may_change(self, name: str) -> bool:
         return False
@@ -54,46 +63,34 @@ class Problem:
 class ModelProblem(Problem):
     """Modules with weights. Both run on the reference's, which count among the arguments."""
 
-    is_elementwise = False
-
     def __init__(
-        self,
-        models: Callable[[int], tuple[torch.nn.Module, torch.nn.Module]],
-        task: Task,
-        width: int | None,
+        self, models: Callable[[int], tuple[torch.nn.Module, torch.nn.Module]], task: Task, signature: Signature
     ) -> None:
-        """`models(width)` gives candidate and reference; a `width` here is the only one that they take."""
-        self.task, self._models, self._width = task, functools.cache(models), width
+        """`models(width)` gives candidate and reference."""
+        self.task, self.signature, self._models = task, signature, functools.cache(models)
         self._buffers: set[str] = set()
-
-    def fit(self, shape: Shape) -> Shape:
-        # Narrow, because a model may do its matrix product in an emulated kernel too.
-        count = math.prod(shape)
-        if len(shape) > 1 and (count <= 4096 or (self._width is None and shape[-1] < 4)):
-            return (*shape[:-1], self._width or (shape[-1] if shape[-1] <= 65 else 64 + shape[-1] % 4))
-        width = self._width or (count if count <= 257 else 32 + count % 4)
-        return (count if self._width and count <= 33 else -(-count // width), width)
-
-    def line(self, x: str, plain: bool) -> str:
-        return f"x = {x}"
-
-    def arguments(self, line: str) -> dict[str, Any]:
-        values = super().arguments(line)
-        x = values["x"]
-        return values | {name: weight.to(x.dtype) for name, weight in self._weights(x).items()}
 
     def functions(self, x: Tensor) -> tuple[Function, Function]:
         candidate, reference = self._models(x.shape[-1] if x.dim() else 1)
-        names = list(self._weights(x))
+        names = list(floating_state(reference))
         return _with_weights(candidate, _matching_names(candidate, reference)), _with_weights(reference, names)
+
+    def weights(self, x: Tensor) -> dict[str, Tensor]:
+        reference, example = self._models(x.shape[-1] if x.dim() else 1)[1], self.signature.main.example
+        self._buffers = {name for name, _ in reference.named_buffers()}
+        as_given = example is not None and example.dtype == x.dtype
+        return {name: weight if as_given else weight.to(x.dtype) for name, weight in floating_state(reference).items()}
 
     def may_change(self, name: str) -> bool:
         return name in self._buffers
 
-    def _weights(self, x: Tensor) -> dict[str, Tensor]:
-        reference = self._models(x.shape[-1] if x.dim() else 1)[1]
-        self._buffers = {name for name, _ in reference.named_buffers()}
-        return floating_state(reference)
+
+def example_elements(signature: Signature) -> int:
+    return sum(one.example.numel() for one in signature.arguments if isinstance(one.example, Tensor))
+
+
+def example_fits(signature: Signature, device: torch.device) -> bool:
+    return example_elements(signature) <= MOST_ELEMENTS[device.type]
 
 
 def floating_state(model: torch.nn.Module) -> dict[str, Tensor]:
@@ -138,18 +135,47 @@ def seeded(model_class: Callable[..., Any], *arguments: Any) -> Any:
         return model_class(*arguments)
 
 
-def problem_for(candidate: Function, task: Task) -> Problem:
-    reference = task.reference
-    if not isinstance(candidate, torch.nn.Module):
-        if isinstance(reference, torch.nn.Module) and floating_state(reference):
-            raise TypeError("the reference is a module with weights, so the candidate must be a module too")
-        return Problem(candidate, task)
-    matrices = [value for value in floating_state(candidate).values() if value.dim() == 2]
+def task_signature(
+    task: Task, device: torch.device, example: Any = None, row_arguments: Sequence[str] = ()
+) -> Signature:
+    """As `signature_of`, also for a reference that is a module with weights, which probing must not change."""
+    model = task.reference
+    if not isinstance(model, torch.nn.Module) or not (weights := floating_state(model)):
+        return signature_of(task, device, example, row_arguments)
+
+    @functools.wraps(model.forward)
+    def on_copies(*arguments: Any) -> Any:
+        x = next(value for value in arguments if isinstance(value, Tensor))
+        dtype = x.dtype if example is None else None
+        state = {
+            name: value.to(x.device, dtype if name in weights else None, copy=True)
+            for name, value in model.state_dict().items()
+        }
+        return torch.func.functional_call(model, state, arguments)
+
+    first = max(weights.values(), key=Tensor.dim)  # the first matrix, if there is one
+    width = first.shape[-1] if first.numel() > 1 else None
+    return signature_of(replace(task, reference=on_copies), device, example, row_arguments, width)
+
+
+def problem_for(
+    candidate: Function, task: Task, device: torch.device, example: Any = None, row_arguments: Sequence[str] = ()
+) -> Problem:
+    own_weights = floating_state(candidate) if isinstance(candidate, torch.nn.Module) else {}
+    matrices = [value for value in own_weights.values() if value.dim() == 2]
     if task.model and matrices:
         out_features, in_features = matrices[0].shape
-        model = seeded(task.model, in_features, out_features, (out_features,))
-        return ModelProblem(lambda _: (candidate, model), task, in_features)
-    if isinstance(reference, torch.nn.Module) and (weights := floating_state(reference)):
-        first = max(weights.values(), key=Tensor.dim)  # the first matrix, if there is one
-        return ModelProblem(lambda _: (candidate, reference), task, first.shape[-1] if first.numel() > 1 else None)
-    return Problem(candidate, task)
+        task = Task(task.name, seeded(task.model, in_features, out_features, (out_features,)), task.operator)
+    reference = task.reference
+    models = None
+    if isinstance(reference, torch.nn.Module) and floating_state(reference):
+        if not isinstance(candidate, torch.nn.Module):
+            raise TypeError("the reference is a module with weights, so the candidate must be a module too")
+        models = candidate, reference
+    signature = task_signature(task, device, example, row_arguments)
+    if not signature.is_resizable and not example_fits(signature, device):
+        raise Unjudgeable(
+            f"only the example's own shapes can be tried, and its {example_elements(signature):,} elements are more "
+            f"than the {MOST_ELEMENTS[device.type]:,} that fit here: give a smaller one"
+        )
+    return ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)

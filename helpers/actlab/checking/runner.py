@@ -1,11 +1,10 @@
-"""Runs a candidate on one input, under guard, and says how its answer missed, if it did."""
+"""Runs the reference and then the candidate on one input, and says how the candidate failed, if it did."""
 
 import contextlib
-import re
-import time
-import traceback
+import functools
+import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,103 +12,134 @@ import torch
 from torch import Tensor
 
 from ..common.errors import BuildError, KernelError, UnsupportedError
-from ..emulator.redzones import POISON, RedzoneAllocations, copy_with_redzones, redzones
+from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones
 from ..emulator.runtime import Launch
 from ..emulator.session import Session
-from .problem import Problem, Unjudgeable
+from ..operators.gradients import as_tuple
+from . import failure, gpu_errors, inputs
+from .agreement import ROUGH, Expected, ReferenceRefused, Tolerance, Unjudgeable, scale_of
+from .failure import CallFailed, ContextLost, Failure
+from .inputs import Case
+from .problem import Function, Problem
+
+_CPU = torch.device("cpu")
+_MOST_MADE_ON_CPU = 10_000_000  # elements. Made there, inputs and so reports are the same on every machine.
+_STEPS_OF_AN_OPERATION = 500  # one of PyTorch's, counted as the emulator counts a kernel's work
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    absolute: float
-    relative: float
+class Isolation:
+    """The runner is in a process of its own, which may be lost."""
 
-
-# Beyond ROUGH an answer is wrong. Between CLOSE and ROUGH it is an approximation.
-ROUGH, CLOSE, RELATIVE = Tolerance(2e-3, 1e-2), Tolerance(1e-5, 2e-5), Tolerance(1e-36, 1e-3)
+    announce: Callable[[str], None]  # hears of each input before it is tried
+    call_operator: Callable[..., Any]  # runs what the candidate calls through torch.ops
 
 
 @dataclass(frozen=True)
-class Miss:
-    line: str
-    message: str
-    kind: str | None = None  # None where only the numbers differ
-    got: str | None = None
-    wanted: str | None = None
-    numbers: tuple[Tensor, Tensor, Tensor, Tensor] | None = None  # x, got, wanted, and where they differ
+class Derived:
+    """Something to compare in place of the results, such as their gradients."""
+
+    of: Callable[[Function], Function]
+    names: Sequence[str]
 
 
-class Missed(Exception):
-    def __init__(self, miss: Miss) -> None:
-        self.miss = miss
-
-
-class ContextLost(Exception):
-    """CUDA has stopped working in this process. Its argument is the Miss that did it."""
-
-
-class Trial:
-    def __init__(self, problem: Problem, device: torch.device, *, isolated: bool = False) -> None:
-        self.problem, self.device = problem, device
-        self.isolated = isolated  # in a process of its own, which may be lost
-        self.announce: Callable[[str], None] = lambda line: None
+class Runner:
+    def __init__(self, problem: Problem, device: torch.device, isolation: Isolation | None = None) -> None:
+        self.problem, self.device, self.isolation = problem, device, isolation
+        self.signature = problem.signature
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
-        self.seconds, self.elements = 0.0, 0  # of the last run
-        self.values_failed: str | None = None  # the kind of the finding, if ordinary values gave one
-        self.own_kernels: list[str] = []  # names in a solution file's source
-        self.was_emulated = False  # on a GPU, that means that each small call is rehearsed first
+        self.steps_an_element = 0.0  # of the last run
+        self.was_emulated = False  # on a GPU, that means that each small call gets a dry run first
 
-    def shown(self, line: str) -> str:
-        return line.replace("{to}", ".cuda()" if self.device.type == "cuda" else "")
+    @property
+    def ordinary(self) -> list[Case]:
+        return self.problem.ordinary(self.device)
 
-    def arguments(self, line: str) -> dict[str, Any]:
-        self.announce(self.shown(line))
-        # Made on the CPU, so that reports are the same everywhere, unless that would take seconds.
-        is_large = re.search(r"arange\(1.0, \d{8}", line)
-        with self.device if is_large else contextlib.nullcontext():
-            values = self.problem.arguments(line.replace("{to}", ""))
-        return {name: copy_with_redzones(v, self.device) if isinstance(v, Tensor) else v for name, v in values.items()}
+    def main(self, arguments: dict[str, Any]) -> Tensor:
+        return arguments[self.signature.main.name]
+
+    def arguments(self, case: Case, device: torch.device | None = None) -> dict[str, Any]:
+        device = device or self.device
+        self.announce(case.line(self.device))
+        with device if math.prod(case.shape) >= _MOST_MADE_ON_CPU else contextlib.nullcontext():
+            values = list(case.values(self.signature).items())
+        count = len(self.signature.arguments)
+        weights = self.problem.weights(self.main(dict(values)))
+        values[count:count] = ((name + "_" * (name in case.expressions), value) for name, value in weights.items())
+        return {name: copy_with_redzones(v, device) if isinstance(v, Tensor) else v for name, v in values}
+
+    def announce(self, line: str) -> None:
+        if self.isolation:
+            self.isolation.announce(line)
 
     def attempt(
-        self, x: str, tolerance: Tolerance = ROUGH, *, plain: bool = False, reverse: bool = False
-    ) -> Miss | None:
-        """`x` is an expression, with `{to}` where the tensor moves to the device."""
-        line = self.problem.line(x, plain)
-        arguments = self.arguments(line)
+        self, case: Case, tolerance: Tolerance = ROUGH, *, reverse: bool = False, derived: Derived | None = None
+    ) -> Failure | None:
+        """Raises ReferenceRefused, and the candidate is then not called."""
+        self._screen(case, derived)
+        arguments = self.arguments(case)
+        expected = self.expected(arguments, derived)
         try:
-            got = self.run(line, arguments, reverse=reverse)
-        except Missed as missed:
-            return missed.miss
-        return self.compare(line, arguments, got, tolerance)
+            got = self.run(case, arguments, reverse=reverse, derived=derived)
+        except CallFailed as failed:
+            return failed.failure
+        return self.compare(case, arguments, expected, got, tolerance, derived)
 
-    def run(self, line: str, arguments: dict[str, Any], *, reverse: bool = False) -> Any:
-        """The candidate's answer. Raises Missed if it failed or touched what it should not."""
-        candidate, _ = self.problem.functions(arguments["x"])
+    def attempt_if_accepted(self, case: Case, tolerance: Tolerance = ROUGH, **options: Any) -> Failure | None:
+        try:
+            return self.attempt(case, tolerance, **options)
+        except ReferenceRefused:
+            return None  # what the reference refuses is not asked of the candidate
+
+    def expected(self, arguments: dict[str, Any], derived: Derived | None = None) -> Expected:
+        reference = self.problem.functions(self.main(arguments))[1]
+        return Expected(derived.of(reference) if derived else reference, list(arguments.values()))
+
+    def _screen(self, case: Case, derived: Derived | None) -> None:
+        """A GPU refuses a value out of range by an assertion that ends its context, so the CPU is asked first."""
+        is_at_risk = self.signature.has_labels or not self.signature.is_resizable
+        if self.device.type == "cuda" and is_at_risk and math.prod(case.shape) <= 1 << 20 and self._runs_on_cpu:
+            self.expected(self.arguments(case, _CPU), derived)
+
+    @functools.cached_property
+    def _runs_on_cpu(self) -> bool:
+        try:
+            self.expected(self.arguments(self.ordinary[0], _CPU))
+        except ReferenceRefused:
+            return False
+        return True
+
+    def run(
+        self, case: Case, arguments: dict[str, Any], *, reverse: bool = False, derived: Derived | None = None
+    ) -> Any:
+        """The candidate's answer. Raises CallFailed if it failed or touched what it should not."""
+        candidate, line = self.problem.functions(self.main(arguments))[0], case.line(self.device)
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
-        before = {name: value.detach().clone() for name, value in tensors.items()}
-        self.elements = arguments["x"].numel()
-        with self.guarded(line, reverse=reverse) as made:
-            got = candidate(*arguments.values())
+        before = {name: value.clone() for name, value in tensors.items()}
+        with self.watching(case, reverse=reverse) as made:
+            got = (derived.of(candidate) if derived else candidate)(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
-            for margin, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
-                if bool((margin != POISON).any()):
-                    raise Missed(Miss(self.shown(line), f"It wrote {side} of {name}.", "out-of-bounds"))
+            for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
+                if bool((redzone != POISON).any()):
+                    raise CallFailed(Failure(line, f"It wrote {side} of {name}.", "out-of-bounds"))
         for name, value in tensors.items():
             if not self.problem.may_change(name) and not same_values(value, before[name]):
-                raise Missed(Miss(self.shown(line), f"The call changed {name}.", "input-changed"))
+                raise CallFailed(Failure(line, f"The call changed {name}.", "input-changed"))
         return got
 
     @contextlib.contextmanager
-    def guarded(self, line: str, *, reverse: bool = False) -> Iterator[list[Tensor]]:
+    def watching(self, case: Case, *, reverse: bool = False) -> Iterator[list[Tensor]]:
+        """Turns whatever goes wrong inside into CallFailed, and gives the tensors that were allocated there."""
         made: list[Tensor] = []
-        guard = RedzoneAllocations(lambda tensor, source: made.append(tensor) if source is None else None)
-        start = time.perf_counter()
-        with Session(reverse=reverse) as session, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        allocations = RedzoneAllocations(
+            lambda tensor, source: made.append(tensor) if source is None else None,
+            self.isolation.call_operator if self.isolation else call_kernel,
+        )
+        with Session(reverse=reverse) as session, warnings.catch_warnings(action="ignore"):
             try:
-                with guard:
+                with gpu_errors.typed_out_of_memory(), allocations:
                     yield made
-                self.synchronize()
+                self._synchronize()
                 if session.faults:
                     raise session.faults[0]
                 if refusal := self._unchecked_launch_error():
@@ -117,12 +147,14 @@ class Trial:
             except (BuildError, Unjudgeable):
                 raise
             except (Exception, SystemExit) as error:
-                raise Missed(self._failure(line, error)) from None
+                raise CallFailed(self._failure(case.line(self.device), error)) from None
             finally:
-                self.launches, self.seconds = session.launches, time.perf_counter() - start
+                self.launches = session.launches
+                steps = sum(one.steps for one in self.launches) + _STEPS_OF_AN_OPERATION * allocations.operations
+                self.steps_an_element = steps / max(1, math.prod(case.shape))
                 self.was_emulated |= bool(self.launches)
 
-    def synchronize(self) -> None:
+    def _synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
 
@@ -134,104 +166,50 @@ class Trial:
             return str(error).splitlines()[0]
         return None
 
-    def _failure(self, line: str, error: BaseException) -> Miss:
+    def _failure(self, line: str, error: BaseException) -> Failure:
         if isinstance(error, KernelError):
-            return Miss(self.shown(line), str(error), error.kind)
+            return Failure(line, str(error), error.kind)
         text = (str(error).strip().splitlines() or [""])[0][:300]
-        if isinstance(error, torch.OutOfMemoryError) or ": out of memory on " in text:
+        if isinstance(error, torch.OutOfMemoryError):
             raise UnsupportedError("this machine ran out of memory")
-        if self.isolated and self.device.type == "cpu" and (name := other_gpu_library(error)):
+        if self.isolation and self.device.type == "cpu" and (name := gpu_errors.other_gpu_library(error)):
             raise UnsupportedError(f"it needs a GPU: the emulator lacks {name}")
         try:
-            self.synchronize()
-        except RuntimeError:
-            kind = "misaligned" if "misaligned" in text else "out-of-bounds" if "illegal mem" in text else "crash"
-            raise ContextLost(Miss(self.shown(line), f"The GPU stopped it: {text}", kind)) from None
+            self._synchronize()
+        except RuntimeError as lasting:
+            raise ContextLost(Failure(line, f"The GPU stopped it: {text}", gpu_errors.fault_kind(lasting))) from None
         self._unchecked_launch_error()  # clears it
-        return Miss(self.shown(line), f"It raised {type(error).__name__}: {text}", "raises")
+        return Failure(line, f"It raised {type(error).__name__}: {text}", "raises")
 
-    def reference(self, arguments: dict[str, Any], dtype: torch.dtype | None = None) -> Any:
-        def prepared(value: Any) -> Any:
-            is_float = isinstance(value, Tensor) and value.is_floating_point()
-            return value.to(dtype or value.dtype, copy=True) if is_float else value
+    def compare(
+        self,
+        case: Case,
+        arguments: dict[str, Any],
+        expected: Expected,
+        got: Any,
+        tolerance: Tolerance = ROUGH,
+        derived: Derived | None = None,
+    ) -> Failure | None:
+        line, results = case.line(self.device), as_tuple(got)
+        if wrong_form := failure.of_form(line, got, expected.own if expected.is_tuple else expected.own[0]):
+            return wrong_form
+        plain_names = [f"y[{place}]" for place in range(len(results))] if expected.is_tuple else ["y"]
+        masks = expected.differences(results, tolerance, None if derived else self._scales)
+        full = {one.name: arguments[one.name] for one in self.signature.generated}
+        for name, one, wanted, bad in zip(
+            derived.names if derived else plain_names, results, expected.wanted, masks, strict=True
+        ):
+            if bad.any():
+                return failure.of_numbers(line, name, full, one.detach(), wanted, bad)
+        return None
 
-        try:
-            return self.problem.functions(arguments["x"])[1](*map(prepared, arguments.values()))
-        except (Unjudgeable, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
-            raise ReferenceFailed(f"the reference raised {type(error).__name__}: {error}") from None
-
-    def compare(self, line: str, arguments: dict[str, Any], got: Any, tolerance: Tolerance) -> Miss | None:
-        x, line = arguments["x"], self.shown(line)
-        own = self.reference(arguments)
-        if not isinstance(own, Tensor):
-            raise Unjudgeable(f"the reference returns {type(own).__name__}, and only a tensor can be compared")
-        if not isinstance(got, Tensor) or (got.shape, got.dtype, got.device) != (own.shape, own.dtype, own.device):
-            got_text, wanted_text = (_describe(value, own) for value in (got, own))
-            return Miss(line, f"It returned {got_text}, wanted {wanted_text}.", "shape", got_text, wanted_text)
-        wanted = own
-        if own.numel() <= 1 << 21 and own.is_floating_point():
-            with contextlib.suppress(ReferenceFailed):
-                wanted = self.reference(arguments, torch.float64)
-        bad = differs(got, wanted, tolerance)
-        # Where the reference itself is imprecise, or makes a NaN of a number, nothing is graded.
-        if wanted is not own:
-            bad &= ~differs(own, wanted, Tolerance(tolerance.absolute / 4, tolerance.relative / 4))
-        bad &= ~wanted.isnan() | (x.isnan() if self.problem.is_elementwise and x.shape == bad.shape else False)
-        return numbers_miss(line, "y", x, got, wanted, bad)
-
-
-class ReferenceFailed(Unjudgeable):
-    """The reference does not take this input."""
-
-
-def other_gpu_library(error: BaseException) -> str | None:
-    """The GPU library, or the part of torch.cuda, that an error came out of."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        module = frame.f_globals.get("__name__", "")
-        if module.split(".")[0] in ("triton", "cupy", "numba", "pycuda", "tilelang", "cutlass"):
-            return str(module.split(".")[0])
-        if module.startswith("torch.cuda"):
-            return f"torch.cuda.{frame.f_code.co_qualname.removesuffix('.__new__').removesuffix('.__init__')}"
-    return None
-
-
-def _describe(value: Any, like: Tensor) -> str:
-    if not isinstance(value, Tensor):
-        return type(value).__name__
-    place = f" on {value.device}" if value.device != like.device else ""
-    return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}{place}"
+    @functools.cached_property
+    def _scales(self) -> list[float] | None:
+        """An elementwise function's are taken once, so that one element alone is judged as it is among many."""
+        if not self.signature.is_elementwise:
+            return None
+        return list(map(scale_of, self.expected(self.arguments(self.problem.case(inputs.SAFE_SHAPE))).wanted))
 
 
 def same_values(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and (torch.equal(a, b) or bool(((a == b) | (a.isnan() & b.isnan())).all()))
-
-
-def differs(got: Tensor, wanted: Tensor, tolerance: Tolerance) -> Tensor:
-    rounding = 4 * torch.finfo(got.dtype).eps if got.is_floating_point() and got.element_size() == 2 else 0.0
-    absolute, relative = tolerance.absolute + rounding, tolerance.relative + rounding
-    return ~torch.isclose(got.to(wanted.dtype), wanted, relative, absolute, equal_nan=True)
-
-
-def numbers_miss(line: str, name: str, x: Tensor, got: Tensor, wanted: Tensor, bad: Tensor) -> Miss | None:
-    if not bad.any():
-        return None
-    got, wanted, x = got.detach(), wanted.detach(), x.detach()
-    first = int(bad.flatten().byte().argmax())
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(first), bad.shape)) if bad.dim() else ()
-    place = f"{name}[{', '.join(map(str, index))}]" if index else name
-    wanted_text = number(wanted[index])
-    count = f" {int(bad.sum()):,} of {bad.numel():,} elements" if bad.numel() > 1 else ""
-    if bool((got[index].clone().reshape(1).view(torch.uint8) == POISON).all()):
-        message = f"{place} was never written, wanted {wanted_text}.{count}{' differ.' * bool(count)}"
-        return Miss(line, message, "unwritten", "never written", wanted_text)
-    digits = next((d for d in (5, 7) if number(got[index], d) != number(wanted[index], d)), 9)
-    got_text, wanted_text = number(got[index], digits), number(wanted[index], digits)
-    at = f"For x = {number(x[index])}, " if x.shape == bad.shape else ""
-    message = f"{at}{place} is {got_text}, wanted {wanted_text}.{count}{' differ.' * bool(count)}"
-    return Miss(line, message, None, got_text, wanted_text, (x, got, wanted, bad))
-
-
-def number(value: Tensor, digits: int = 5) -> str:
-    return f"{value.item() + 0.0:.{digits}g}"  # adding zero drops the sign of one

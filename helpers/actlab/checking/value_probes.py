@@ -1,84 +1,131 @@
 """Probes that vary the values and keep the shape safe."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+from ..tasks.signature import Shape
 from . import inputs
-from .causes import fragile, wrong
+from .agreement import CLOSE, RELATIVE, ROUGH, Tolerance
+from .causes import formula_mistake, fragile, wrong
+from .failure import Failure
+from .inputs import SAFE_SHAPE, Case, Pattern
+from .problem import example_fits
 from .report import Finding
-from .runner import CLOSE, RELATIVE, ROUGH, Miss, Tolerance, Trial
+from .runner import Runner
 
 # Simplest first: the first that fails is the one reported.
 _ORDINARY = [-1.0, 1.0, 0.0, -2.0, 2.0, -0.5, 0.5, -3.0, 3.0, -5.0, 5.0, -7.0, 7.0, -10.0, 10.0, -20.0, 20.0]
 _EXTREME = [sign * size for size in (50.0, 100.0, 1e4, 1e10, 1e20, 3e38) for sign in (-1, 1)]
 _TINY = [sign * size for size in (1e-8, 1e-6, 1e-5, 1e-4, 1e-12, 1e-20) for sign in (-1, 1)]
+_NON_FINITE = [math.nan, math.inf, -math.inf]
 
 
-def values(trial: Trial) -> Iterator[Finding | str]:
-    if miss := _first_miss(trial, ROUGH):
-        finding = wrong(miss, "values")
-        # The cause is read from all the values, and the input from the one that is enough.
-        yield dataclasses.replace(wrong(_smallest(trial, miss, ROUGH), "values"), cause=finding.cause)
+def values(runner: Runner) -> Iterator[Finding | str]:
+    if not example_fits(runner.signature, runner.device):
+        yield "the example itself, which is too large here"
+    if not (failure := _first_failure(runner, ROUGH)):
+        return
+    if failure.kind is None and _is_right_at_another_size(runner):
+        yield wrong(_smallest(runner, failure, ROUGH), "size")
+        return
+    # The cause is read from all the values, and the input from the one that is enough.
+    cause = formula_mistake(failure.numbers) if failure.numbers and runner.signature.is_elementwise else None
+    yield wrong(_smallest(runner, failure, ROUGH), "values", cause)
 
 
-def approximation(trial: Trial) -> Iterator[Finding | str]:
-    if miss := _first_miss(trial, CLOSE):
-        yield fragile(_smallest(trial, miss, CLOSE), "approximation")
+def approximation(runner: Runner) -> Iterator[Finding | str]:
+    if failure := _first_failure(runner, CLOSE):
+        yield fragile(_smallest(runner, failure, CLOSE), "approximation")
 
 
-def settings(trial: Trial) -> Iterator[Finding | str]:
-    for call, make_problem in trial.problem.variants.items():
-        variant = copy.copy(trial)
-        variant.problem = make_problem()
-        if miss := _first_miss(variant, ROUGH):
-            miss = _smallest(variant, miss, ROUGH)
-            yield fragile(dataclasses.replace(miss, message=f"With {call}: {miss.message}"), "argument")
+def settings(runner: Runner) -> Iterator[Finding | str]:
+    for call, make_problem in runner.problem.variants.items():
+        variant = Runner(make_problem(), runner.device, runner.isolation)
+        if failure := _first_failure(variant, ROUGH):
+            failure = _smallest(variant, failure, ROUGH)
+            yield fragile(dataclasses.replace(failure, message=f"With {call}: {failure.message}"), "argument")
             return
 
 
-def non_finite(trial: Trial) -> Iterator[Finding | str]:
-    yield from _special(trial, [math.nan, math.inf, -math.inf], ROUGH, "non-finite")
+def non_finite(runner: Runner) -> Iterator[Finding | str]:
+    in_a_row = [inputs.with_column(0, value) for value in _NON_FINITE]
+    yield from _special(runner, _NON_FINITE, in_a_row, ROUGH, "non-finite")
 
 
-def extreme(trial: Trial) -> Iterator[Finding | str]:
-    # Behind a matrix product, huge inputs would only measure that product's rounding.
-    yield from _special(trial, _EXTREME if trial.problem.is_elementwise else _EXTREME[:4], ROUGH, "extreme")
+def extreme(runner: Runner) -> Iterator[Finding | str]:
+    # In a sum, larger ones would only measure its rounding.
+    in_a_row = [*map(inputs.shifted, _EXTREME[:6]), inputs.with_column(-1, 100.0), inputs.with_column(0, 100.0)]
+    yield from _special(runner, _EXTREME, in_a_row, ROUGH, "extreme")
 
 
-def near_zero(trial: Trial) -> Iterator[Finding | str]:
-    if trial.problem.is_elementwise:
-        yield from _special(trial, _TINY, RELATIVE, "near-zero")
+def near_zero(runner: Runner) -> Iterator[Finding | str]:
+    yield from _special(runner, _TINY, [], RELATIVE, "near-zero")
 
 
-def _first_miss(trial: Trial, tolerance: Tolerance) -> Miss | None:
-    if trial.problem.is_elementwise:
-        miss = trial.attempt(inputs.repeated(trial.problem, _ORDINARY), tolerance, plain=True)
-        if miss and miss.kind is None:
-            return miss
-    return next(filter(None, (trial.attempt(x, tolerance) for x in inputs.ordinary(trial.problem))), None)
+def _special(
+    runner: Runner, special: Sequence[float], in_a_row: Sequence[Pattern], tolerance: Tolerance, kind: str
+) -> Iterator[Finding]:
+    """An elementwise function gets all the values at once. In any other, one would hide the next."""
+    if runner.signature.is_elementwise:
+        cases = _each_tensor_in_turn(runner, special, inputs.constants([1.5]), with_weights=tolerance is ROUGH)
+    else:
+        cases = [runner.problem.case((2, SAFE_SHAPE[1]), pattern) for pattern in in_a_row]
+    if failure := next(filter(None, (runner.attempt_if_accepted(case, tolerance) for case in cases)), None):
+        yield fragile(_smallest(runner, failure, tolerance), kind)
 
 
-def _special(trial: Trial, special: Sequence[float], tolerance: Tolerance, kind: str) -> Iterator[Finding]:
-    if miss := trial.attempt(inputs.repeated(trial.problem, special), tolerance, plain=True):
-        yield fragile(_smallest(trial, miss, tolerance), kind)
+def _each_tensor_in_turn(
+    runner: Runner, special: Sequence[float], others: Pattern, *, with_weights: bool
+) -> list[Case]:
+    count, pattern = len(runner.signature.generated), inputs.repeated(special)
+    patterns = [inputs.only_for(number, pattern, others) for number in range(count)] + [pattern] * (count > 1)
+    cases = (
+        runner.problem.case(SAFE_SHAPE, one, plain=plain) for plain in (True, not with_weights) for one in patterns
+    )
+    return list({case.line(runner.device): case for case in cases}.values())
 
 
-def _smallest(trial: Trial, miss: Miss, tolerance: Tolerance) -> Miss:
-    """The same miss on the fewest elements that show it."""
-    if trial.problem.own_inputs:
-        return miss
-    options: list[tuple[str, bool]] = []
-    if miss.numbers and trial.problem.is_elementwise and miss.numbers[0].shape == miss.numbers[3].shape:
-        x, _, _, bad = miss.numbers
-        value = inputs.literal(float(f"{x[bad][0].item():.6g}"))
-        tries = [f"torch.tensor([{value}]){{to}}"]
-        tries += [f"torch.full({shape}, {value}){{to}}" for shape in ((4,), (8,), (1, 8), (1, 1024))]
-        options = [(x, plain) for x in tries for plain in (True, False)]
-    options += [(inputs.wave(trial.problem, (size,)), False) for size in (1, 2, 3, 4, 8, 33, 257, 1025)]
-    for expression, plain in options:
-        smaller = trial.attempt(expression, tolerance, plain=plain)
-        if smaller and smaller.kind == miss.kind and (miss.kind != "raises" or smaller.message == miss.message):
+def _first_failure(runner: Runner, tolerance: Tolerance) -> Failure | None:
+    if runner.signature.is_elementwise:
+        for case in _each_tensor_in_turn(runner, _ORDINARY, inputs.wave(), with_weights=False):
+            failure = runner.attempt_if_accepted(case, tolerance)
+            if failure and failure.kind is None:
+                return failure
+    first, *others = runner.ordinary
+    failures = (runner.attempt_if_accepted(case, tolerance) for case in others)
+    return runner.attempt(first, tolerance) or next(filter(None, failures), None)
+
+
+def _is_right_at_another_size(runner: Runner) -> bool:
+    """A row of the safe width may be more than a kernel's block can take, and then the formula is not to blame."""
+    signature, problem = runner.signature, runner.problem
+
+    def is_right(shape: Shape) -> bool:
+        return not any(runner.attempt_if_accepted(problem.case(shape, one)) for one in problem.ordinary_patterns)
+
+    others = [] if signature.is_elementwise else [(16, 8)]
+    if signature.has_example and example_fits(signature, runner.device):
+        others.append(tuple(signature.main.example.shape))
+    return signature.is_resizable and any(map(is_right, others)) and not is_right(SAFE_SHAPE)
+
+
+def _smallest(runner: Runner, failure: Failure, tolerance: Tolerance) -> Failure:
+    """The same failure on the fewest elements that show it."""
+    if not runner.signature.is_resizable:
+        return failure
+    cases: list[Case] = []
+    if (numbers := failure.numbers) and numbers.inputs and runner.signature.is_elementwise:
+        alone = inputs.constants([float(f"{x[numbers.bad][0].item():.6g}") for x in numbers.inputs])
+        shapes = (1,), (4,), (8,), (1, 8), (1, 1024)
+        cases = [runner.problem.case(shape, alone, plain=plain) for shape in shapes for plain in (True, False)]
+    cases += [runner.problem.case((size,)) for size in (1, 2, 3, 4, 8, 33, 257, 1025)]
+    for case in cases:
+        smaller = runner.attempt_if_accepted(case, tolerance)
+        if (
+            smaller
+            and smaller.kind == failure.kind
+            and (failure.kind != "raises" or smaller.message == failure.message)
+        ):
             return smaller
-    return miss
+    return failure

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from .. import tasks
 from ..compiler import toolchain
-from ..timing.benchmark import WRONG_RESULT
 from ..timing.costs import measure_costs
 from ..timing.suite import run_suite
 
@@ -26,9 +25,8 @@ def run(options: argparse.Namespace) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     any_wrong = False
     for task in chosen:
-        results = run_suite(task)
-        results.costs = measure_costs(task)
-        results.save(options.out / f"{task.name}.json")
-        print(results, f"Saved {options.out / task.name}.json\n", sep="\n", flush=True)
-        any_wrong |= any(WRONG_RESULT in note for note in results.notes)
+        sweep = run_suite(task)
+        sweep.results.save(options.out / f"{task.name}.json")
+        print(sweep.results, f"Saved {options.out / task.name}.json\n", sep="\n", flush=True)
+        any_wrong |= bool(sweep.wrong)
     return int(any_wrong)

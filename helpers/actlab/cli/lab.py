@@ -1,13 +1,14 @@
-"""Open the course in JupyterLab; with DIR, first copy it there, never over an edit."""
+"""Open the course in JupyterLab; with DIR, first copy it there or renew it, never over an edit."""
 
 import argparse
 import importlib.util
 import os
+import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from ..common.files import write_atomically
-from ..course import location
+from ..course import copies, location
 
 _FIRST_LESSON = "notebooks/00_start.ipynb"
 
@@ -22,11 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.folder:
         root = options.folder.expanduser().resolve()
-        copy_course(root)
+        print(*_describe(copies.update(root), root), sep="\n")
     else:
         root = location.current()
         if options.copy_only or (location.IS_INSTALLED and root == location.PACKAGED):
             raise ValueError("say where your copy of the course should go, as in `actlab lab my-course`")
+        if copies.survey(root).renewed:
+            print(f"This copy is from an earlier release. To renew it: actlab lab {shlex.quote(str(root))}")
     if not options.copy_only:
         _become_jupyterlab(root, options)
     return 0
@@ -56,18 +59,14 @@ def _settings(root: Path, options: argparse.Namespace) -> list[str]:
     ]
 
 
-def copy_course(root: Path) -> None:
-    if root.exists() and not root.is_dir():
-        raise NotADirectoryError(f"{root} is a file: give a folder")
-    copied, kept = 0, []
-    for folder in ("notebooks", "kernels"):
-        for original in sorted(path for path in (location.PACKAGED / folder).iterdir() if path.is_file()):
-            copy = root / folder / original.name
-            if not os.path.lexists(copy):
-                write_atomically(copy, original.read_bytes())
-                copied += 1
-            elif not copy.is_file() or copy.read_bytes() != original.read_bytes():
-                kept.append(f"{folder}/{original.name}")
-    print(f"Copied {copied} files to {root}.")
-    if kept:
-        print(f"Kept your version of {', '.join(kept)}. Delete a file to get the original back.")
+def _describe(outcome: copies.Outcome, root: Path) -> Iterator[str]:
+    yield f"Copied {len(outcome.copied)} files to {root}."
+    if outcome.renewed:
+        yield f"Renewed {', '.join(outcome.renewed)}, which you had not changed. The old ones are in {outcome.backup}."
+    if outcome.kept:
+        yield f"Kept your version of {', '.join(outcome.kept)}. Move a file away to get the original back."
+    if outcome.kept_but_revised:
+        yield (
+            f"The course's own {', '.join(outcome.kept_but_revised)} may be newer than what you started from: "
+            f"compare with {location.PACKAGED}."
+        )

@@ -6,15 +6,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
+
+from .shell import running_shell
 
 _QUIET_SECONDS = 1.0
 _LOG_EVERY_SECONDS = 15.0
-
-
-def running_shell() -> Any:
-    """IPython's shell if this code runs in one, else None. Imports nothing."""
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def _is_wanted() -> bool:

@@ -58,12 +58,12 @@ def get_init_inputs():
 _ACTIVATION = """    def forward(self, x):
         return {name}(x)"""
 
-_LEAKY = """    def __init__(self, negative_slope=0.01):
+_WITH_SETTINGS = """    def __init__(self, {settings}):
         super().__init__()
-        self.negative_slope = negative_slope
+        self.settings = ({names},)
 
     def forward(self, x):
-        return leaky_relu(x, self.negative_slope)"""
+        return {name}(x, *self.settings)"""
 
 _CHAIN = """    def __init__(self, in_features, out_features, add_value_shape):
         super().__init__()
@@ -88,7 +88,9 @@ def solution(task: tasks.Task, tensor_cores: bool) -> str:
     namespace = f"actlab_{task.name}_{source.fingerprint[:8]}"
     cuda = re.sub(r"#line.*\n?", "", registration.with_namespace(source.text, namespace))
     imports, carried = _carried([gradients, *[split_product] * tensor_cores])
-    model = _CHAIN if task.model else _LEAKY if task.name == "leaky_relu" else _ACTIVATION
+    names = list(dict(task.other_settings))
+    settings = [f"{name}={inspect.signature(task.reference).parameters[name].default!r}" for name in names]
+    model = _CHAIN if task.model else _WITH_SETTINGS if names else _ACTIVATION
     width = tasks.MODEL_WIDTH
     return _FILE.format(
         name=task.name,
@@ -97,7 +99,12 @@ def solution(task: tasks.Task, tensor_cores: bool) -> str:
         namespace=namespace,
         flags=[*STABLE_FLAGS, "-Xcompiler=-O1"],
         carried=carried,
-        model=model.format(name=task.name, tensor_cores=_TENSOR_CORES * tensor_cores),
+        model=model.format(
+            name=task.name,
+            names=", ".join(names),
+            settings=", ".join(settings),
+            tensor_cores=_TENSOR_CORES * tensor_cores,
+        ),
         shape=(tasks.MODEL_BATCH, width) if task.model else tasks.FULL_SHAPE,
         settings=[width, width, (width,)] if task.model else [],
     )

@@ -1,7 +1,9 @@
 """KernelBench's files: a solution with ModelNew, a problem with Model, get_inputs and get_init_inputs."""
 
+import dataclasses
 import functools
 import inspect
+import math
 import sys
 import types
 from collections.abc import Callable
@@ -12,11 +14,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..checking.problem import ModelProblem, Problem, Unjudgeable, floating_state, seeded
+from ..checking.agreement import Unjudgeable
+from ..checking.inference import as_given, from_example, signature_of
+from ..checking.problem import (
+    MOST_ELEMENTS,
+    ModelProblem,
+    Problem,
+    example_elements,
+    example_fits,
+    floating_state,
+    seeded,
+)
 from ..tasks import MODEL_WIDTH, Task
+from ..tasks.signature import Argument, Kind, Shape, Signature, Structure
 from .as_cuda import FACTORIES
 
-_MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}
 # Input and output features: each side is once wider than a block, and the product still small.
 _WIDE_LAYERS = {12: MODEL_WIDTH, 4100: 12}
 
@@ -29,9 +41,21 @@ def run_file(path: Path, name: str) -> types.ModuleType:
     return module
 
 
+class _LayerOfAnyWidth(ModelProblem):
+    wide_layers = _WIDE_LAYERS
+
+    def fit(self, shape: Shape) -> Shape:
+        # Narrow, because a model may do its matrix product in an emulated kernel too.
+        count = math.prod(shape)
+        if len(shape) > 1 and (count <= 4096 or shape[-1] < 4):
+            return (*shape[:-1], shape[-1] if shape[-1] <= 65 else 64 + shape[-1] % 4)
+        width = count if count <= 257 else 32 + count % 4
+        return (-(-count // width), width)
+
+
 def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.device) -> Problem:
     if task.model is None:
-        problem = Problem(seeded(model_class).to(device), task)
+        problem = Problem(seeded(model_class).to(device), task, signature_of(task, device))
         problem.variants = {
             f"ModelNew({name}={value})": functools.partial(_with_settings, model_class, task, device, **{name: value})
             for name, value in task.other_settings
@@ -44,9 +68,7 @@ def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.
         columns = _WIDE_LAYERS.get(width, width + 4 * (width % 32 != 0))  # not square, so that a swap shows
         return tuple(seeded(one, width, columns, (columns,)).to(device) for one in (model_class, task.model))
 
-    model_problem = ModelProblem(models, task, None)
-    model_problem.wide_layers = _WIDE_LAYERS
-    return model_problem
+    return _LayerOfAnyWidth(models, task, Signature(structure=Structure.ROW_WISE))
 
 
 def _with_settings(model_class: Callable[..., Any], task: Task, device: torch.device, **settings: float) -> Problem:
@@ -54,7 +76,7 @@ def _with_settings(model_class: Callable[..., Any], task: Task, device: torch.de
         model = seeded(functools.partial(model_class, **settings)).to(device)
     except Exception as error:
         raise Unjudgeable(f"the constructor raised {type(error).__name__}") from None
-    return Problem(model, Task(task.name, functools.partial(task.reference, **settings)))
+    return Problem(model, Task(task.name, functools.partial(task.reference, **settings)), signature_of(task, device))
 
 
 def problem_for_reference(model_class: Callable[..., Any], path: Path, device: torch.device) -> Problem:
@@ -63,25 +85,38 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
         if missing := [name for name in ("Model", "get_inputs") if not hasattr(module, name)]:
             raise Unjudgeable(f"{path.name} defines no {missing[0]}")
         settings: list[Any] = getattr(module, "get_init_inputs", list)()
-        reference = seeded(module.Model, *settings)
+        reference = seeded(module.Model, *settings).to(device)
         sketches = _sketch(module.get_inputs)
     except Unjudgeable:
         raise
     except Exception as error:
         raise Unjudgeable(f"{path.name} raised {type(error).__name__}: {error}") from None
+    if not any(isinstance(value, Tensor) for value in sketches):
+        raise Unjudgeable(f"no input of {path.name} is a tensor")
     task = Task(path.name, reference)
-    if _is_elementwise(reference, sketches):
-        return Problem(seeded(model_class, *settings).to(device), Task(path.name, reference.to(device)))
-    if not sketches or not isinstance(sketches[0], Tensor):
-        raise Unjudgeable(f"the first input of {path.name} is not a tensor")
-    elements = sum(value.numel() for value in sketches if isinstance(value, Tensor))
-    if elements > _MOST_ELEMENTS[device.type]:
+    if signature := _if_elementwise(reference, sketches, device):
+        return Problem(seeded(model_class, *settings).to(device), task, signature)
+    # A solution to any other problem may rightly be written for that problem's sizes alone.
+    sketched = as_given(reference, sketches)
+    if not example_fits(sketched, device):
         raise Unjudgeable(
-            f"{path.name} is not elementwise, and its own inputs have {elements:,} elements, more than the "
-            f"{_MOST_ELEMENTS[device.type]:,} that fit here: make get_inputs smaller"
+            f"{path.name} is not elementwise, and its own inputs have {example_elements(sketched):,} elements, more "
+            f"than the {MOST_ELEMENTS[device.type]:,} that fit here: make get_inputs smaller"
         )
-    pair = seeded(model_class, *settings).to(device), reference.to(device)
-    return _OwnInputs(pair, task, module.get_inputs)
+    pair = seeded(model_class, *settings).to(device), reference
+    signature = dataclasses.replace(as_given(reference, seeded(module.get_inputs)), example_name="get_inputs()")
+    return ModelProblem(lambda _: pair, task, signature)
+
+
+def _if_elementwise(reference: torch.nn.Module, sketches: list[Any], device: torch.device) -> Signature | None:
+    """The signature without its example, which is only a sketch."""
+    arguments = as_given(reference, sketches).arguments
+    if floating_state(reference) or any((one.kind, one.dtype) != (Kind.FULL, torch.float32) for one in arguments):
+        return None
+    found = from_example(reference, sketches, device)
+    if not found.is_elementwise or any(one.kind is not Kind.FULL for one in found.arguments):
+        return None
+    return dataclasses.replace(found, arguments=tuple(Argument(one.name) for one in arguments))
 
 
 def _sketch(get_inputs: Callable[[], list[Any]]) -> list[Any]:
@@ -101,37 +136,3 @@ class _OnMeta(TorchFunctionMode):
         if name == "cuda":
             return args[0]
         return func(*args, **(kwargs or {}) | ({"device": "meta"} if name in FACTORIES else {}))
-
-
-def _is_elementwise(reference: torch.nn.Module, inputs: list[Any]) -> bool:
-    """Whether its answers follow their inputs through a shuffle and a change of shape."""
-    if (
-        len(inputs) != 1
-        or not isinstance(inputs[0], Tensor)
-        or inputs[0].dtype != torch.float32
-        or floating_state(reference)
-    ):
-        return False
-    x, order = 4 * torch.arange(1.0, 25).sin(), torch.arange(24) * 7 % 24
-    try:
-        whole, part = reference(x.view(4, 6).clone()), reference(x[order][:10])
-        return whole.shape == (4, 6) and torch.allclose(whole.flatten()[order][:10], part, atol=1e-6, equal_nan=True)
-    except Exception:
-        return False
-
-
-class _OwnInputs(ModelProblem):
-    def __init__(
-        self, pair: tuple[torch.nn.Module, torch.nn.Module], task: Task, get_inputs: Callable[[], list[Any]]
-    ) -> None:
-        super().__init__(lambda _: pair, task, None)
-        self._get_inputs = functools.cache(lambda: seeded(get_inputs))
-        first = self._get_inputs()[0]
-        self.own_inputs = ("get_inputs()[0]{to}",)
-        if first.is_floating_point():  # such inputs are usually torch.rand, and so never negative
-            self.own_inputs += ("(4 * get_inputs()[0] - 2){to}",)
-
-    def arguments(self, line: str) -> dict[str, Any]:
-        x = eval(line.removeprefix("x = "), {"get_inputs": self._get_inputs})  # the checker's own text
-        others = {f"input {number}": value for number, value in enumerate(self._get_inputs()[1:], 2)}
-        return {"x": x} | others | self._weights(x)

@@ -1,109 +1,117 @@
 """Watches a child process check a file. A crash or a hang costs one finding, and a new child goes on."""
 
 import contextlib
-import json
 import os
 import re
-import select
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, assert_never
 
 from ..checking.causes import CAUSES
-from ..checking.check import PROBES, add_finding
+from ..checking.check import ON_ORDINARY_VALUES, PROBES, Check
+from ..checking.failure import Failure
 from ..checking.report import WRONG, Finding, Report
-from ..checking.runner import Miss
 from ..common.progress import Progress
+from .events import LOAD, SPEED, Building, Event, Finished, Job, Starting, Trying
 
 _SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 1800
-_SLOW_STEPS = {"load": 3, "wide": 3, "large": 3, "huge": 3, "launch": 3, "speed": 20}  # multiples of the time limit
+_SLOW_STEPS = {LOAD: 3, "wide": 3, "large": 3, "huge": 3, "launch": 3, SPEED: 20}  # multiples of the time limit
+
+
+@dataclass
+class _Whereabouts:
+    """What the child last said that it was doing."""
+
+    step: str | None = None
+    input: str = ""
+    is_building: bool = False
 
 
 class Watcher:
     def __init__(self, file: Path, task: str | None, reference: Path | None, time_limit: float) -> None:
-        self.report = Report(str(file), task or (reference.name if reference else ""))
-        self.values_failed: str | None = None
-        self._job = {"file": str(file.resolve()), "task": task, "reference": reference and str(reference.resolve())}
+        self._check = Check(Report(str(file), task or (reference.name if reference else "")))
+        self._files = file.resolve(), task, reference and reference.resolve()
         self._time_limit = time_limit
-        self._remaining = [*PROBES, "speed"]
+        self._steps_left = [*PROBES, SPEED]
 
     def run(self) -> Report:
-        with Progress(f"Checking {self.report.candidate}") as progress:
-            while self._remaining:
+        with Progress(f"Checking {self._check.report.candidate}") as progress:
+            while self._steps_left:
                 self._watch_one_child(progress)
-        return self.report
+        return self._check.report
 
     def _watch_one_child(self, progress: Progress) -> None:
-        now: dict[str, Any] = {}
-        job = self._job | {
-            "probes": self._remaining,
-            "report": self.report.to_dict(),
-            "values_failed": self.values_failed,
-        }
-        with tempfile.TemporaryFile() as log, _child(job, log) as (process, events):
+        child = _Whereabouts()
+        with tempfile.TemporaryFile() as log, _child(log) as (process, connection):
+            connection.send(Job(*self._files, self._steps_left, self._check))
             while True:
-                limit = self._limit(now)
-                if not select.select([events], [], [], limit)[0]:
-                    return self._note_loss(now, "hang", f"It gave no answer within {limit:g} s.")
-                if not (line := events.readline()):
-                    return self._note_loss(now, "crash", _last_words(process, log))
-                event = json.loads(line)
-                now |= event
-                progress.text = f"{'Building' if now.get('building') else 'Checking'} {self.report.candidate}"
-                if "report" in event:
-                    self.report, self.values_failed = Report.from_dict(event["report"]), now.get("values_failed")
-                self._remaining = (
-                    [] if event.get("done") else [n for n in self._remaining if n != event.get("finished")]
-                )
-                if event.get("done") or event.get("restart"):
-                    return None
+                limit = self._limit(child)
+                if not connection.poll(limit):
+                    return self._note_loss(child, "hang", f"It gave no answer within {limit:g} s.")
+                try:
+                    event: Event = connection.recv()
+                except (EOFError, OSError):
+                    return self._note_loss(child, "crash", _last_words(process, log))
+                match event:
+                    case Starting(step):
+                        child = _Whereabouts(step)
+                    case Trying(line):
+                        child.input = line
+                    case Building(is_under_way):
+                        child.is_building = is_under_way
+                        progress.text = f"{'Building' if is_under_way else 'Checking'} {self._check.report.candidate}"
+                    case Finished(check, steps_left, needs_new_process):
+                        self._check, self._steps_left = check, steps_left
+                        if needs_new_process or not steps_left:
+                            return None
+                    case _:
+                        assert_never(event)
 
-    def _limit(self, now: dict[str, Any]) -> float:
-        if "probe" not in now or now.get("building"):
-            return _SECONDS_TO_BUILD if now.get("building") else _SECONDS_TO_START
-        return self._time_limit * _SLOW_STEPS.get(now["probe"], 1)
+    def _limit(self, child: _Whereabouts) -> float:
+        if child.step is None or child.is_building:
+            return _SECONDS_TO_BUILD if child.is_building else _SECONDS_TO_START
+        return min(self._time_limit * _SLOW_STEPS.get(child.step, 1), 1e6)
 
-    def _note_loss(self, now: dict[str, Any], kind: str, message: str) -> None:
-        step = now.get("probe")
-        if step in PROBES and not now.get("building"):
-            add_finding(step, PROBES[step].finding(Miss(now.get("input") or "", message, kind)), self, self.report)
-            self._remaining = [name for name in self._remaining if name != step]
-            if self.values_failed in ("hang", "crash") and step in ("state", "race", "values"):
-                self.report.not_tried.append("the other checks, which wait until an ordinary call returns")
-                self._remaining = []
+    def _note_loss(self, child: _Whereabouts, kind: str, message: str) -> None:
+        step, report = child.step, self._check.report
+        if step in PROBES and not child.is_building:
+            self._check.add(step, PROBES[step].finding(Failure(child.input, message, kind)))
+            self._steps_left = [name for name in self._steps_left if name != step]
+            if step in ON_ORDINARY_VALUES:
+                report.not_tried.append("the other checks, which wait until an ordinary call returns")
+                self._steps_left = []
             return
-        self._remaining = []
+        self._steps_left = []
         if step is None:
-            self.report.unjudged = f"the checker's own process did not start. {message}"
+            report.unjudged = f"the checker's own process did not start. {message}"
         else:
-            during = "timing" if step == "speed" else "loading"
-            self.report.findings.append(Finding(WRONG, kind, f"While {during}: {message}", CAUSES[kind]))
+            during = "timing" if step == SPEED else "loading"
+            report.findings.append(Finding(WRONG, kind, f"While {during}: {message}", CAUSES[kind]))
 
 
 @contextlib.contextmanager
-def _child(job: dict[str, Any], log: IO[bytes]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
-    reading, writing = os.pipe()
+def _child(log: IO[bytes]) -> Iterator[tuple[subprocess.Popen[bytes], Connection]]:
+    ours, theirs = Pipe()
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "actlab.kernelbench.worker", str(writing)],
-        stdin=subprocess.PIPE,
-        stdout=log,  # whatever the file prints must not get into --json
-        stderr=log,
-        pass_fds=[writing],
-        start_new_session=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "ACTLAB_PROGRESS": "0"},
-    )
-    os.close(writing)
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "actlab.kernelbench.worker", str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=log,  # whatever the file prints must not get into --json
+            stderr=log,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "ACTLAB_PROGRESS": "0"},
+        )
     try:
-        assert process.stdin
-        with process.stdin:
-            process.stdin.write(json.dumps(job).encode())
-        with os.fdopen(reading, "rb", buffering=0) as events:  # unbuffered, or select would miss lines
-            yield process, events
+        with ours:
+            yield process, ours
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -1,73 +1,65 @@
 """The child process that runs a solution file. It tells its parent each step before taking it."""
 
 import contextlib
-import dataclasses
-import json
 import os
-import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import torch
 
-from .. import nn, tasks
+from .. import tasks
+from ..checking.agreement import Unjudgeable
 from ..checking.causes import CAUSES
-from ..checking.check import run_probe
-from ..checking.problem import Problem, Unjudgeable, problem_for
-from ..checking.report import WRONG, Finding, Report
-from ..checking.runner import Trial, other_gpu_library
+from ..checking.gpu_errors import other_gpu_library
+from ..checking.problem import Problem
+from ..checking.report import WRONG, Finding
+from ..checking.runner import Isolation, Runner
 from ..common.errors import BuildError, UnsupportedError
 from ..compiler import toolchain
-from ..timing.benchmark import WRONG_RESULT, measure_size, provenance
-from ..timing.results import Results
-from ..timing.workloads import Given
 from . import as_cuda, solution_file
+from .events import LOAD, SPEED, Building, Event, Finished, Job, Starting, Trying
 from .inline import Builder
-
-_TIMED_SHAPE = (32768, 8192)
+from .speed import YOURS, time_solution
 
 
 class Worker:
-    def __init__(self, job: dict[str, Any], events: TextIO) -> None:
-        self._job, self._events = job, events
-        self._report = Report.from_dict(job["report"])
-        self._builder = Builder(toolchain.device(), self._building)
+    def __init__(self, job: Job, tell: Callable[[Event], None]) -> None:
+        self._job, self._tell = job, tell
+        self._check, self._report = job.check, job.check.report
         self._device = toolchain.device()
+        self._builder = Builder(self._device, self._building)
 
     def run(self) -> None:
-        trial = self._load()
-        for name in self._job["probes"] if trial else []:
-            assert trial
-            self._tell(probe=name, input=None)
-            can_go_on = self._time(trial) if name == "speed" else run_probe(name, trial, self._report)
-            can_go_on = not self._note_build_errors() and can_go_on
-            self._tell(report=self._report.to_dict(), values_failed=trial.values_failed, finished=name)
+        runner, left = self._load(), list(self._job.steps)
+        while runner and left:
+            step = left.pop(0)
+            self._tell(Starting(step))
+            can_go_on = self._time(runner) if step == SPEED else self._check.run(step, runner)
+            if self._note_build_errors() or self._report.unjudged:
+                break
+            self._tell(Finished(self._check, left, needs_new_process=not can_go_on))
             if not can_go_on:
-                has_ended = self._report.unjudged or self._builder.errors
-                self._tell(done=bool(has_ended), restart=not has_ended)
                 return
-        self._tell(report=self._report.to_dict(), done=True)
-
-    def _tell(self, **event: Any) -> None:
-        print(json.dumps(event), file=self._events, flush=True)
+        self._tell(Finished(self._check, []))
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:
-        self._tell(building=True)
+        self._tell(Building(True))
         try:
             yield
         finally:
-            self._tell(building=False)
+            self._tell(Building(False))
 
-    def _load(self) -> Trial | None:
-        path = Path(self._job["file"])
+    def _load(self) -> Runner | None:
+        path = self._job.file
         self._take_over_builds(str(path.parent))
         sys.path.insert(0, str(path.parent))
-        self._tell(probe="load")
+        self._tell(Starting(LOAD))
         try:
             module = solution_file.run_file(path, "solution")
             if not callable(getattr(module, "ModelNew", None)):
@@ -80,15 +72,9 @@ class Worker:
             return None
         if self._note_build_errors():
             return None
-        trial = Trial(problem, self._device, isolated=True)
-        trial.announce = lambda line: self._tell(input=line)
-        trial.values_failed = self._job["values_failed"]
-        trial.own_kernels = [
-            name
-            for source in self._builder.sources
-            for name in re.findall(r"__global__[^;{]*?void\s+(\w+)", source.code)
-        ]
-        return trial
+        return Runner(
+            problem, self._device, Isolation(lambda line: self._tell(Trying(line)), self._builder.call_operator)
+        )
 
     def _take_over_builds(self, folder: str) -> None:
         from torch.utils import cpp_extension
@@ -103,9 +89,10 @@ class Worker:
             torch.zeros(1, device=self._device)
 
     def _problem(self, model_class: Any) -> Problem:
-        if self._job["task"]:
-            return solution_file.problem_for_task(model_class, tasks.resolve(self._job["task"]), self._device)
-        return solution_file.problem_for_reference(model_class, Path(self._job["reference"]), self._device)
+        if self._job.task:
+            return solution_file.problem_for_task(model_class, tasks.resolve(self._job.task), self._device)
+        assert self._job.reference
+        return solution_file.problem_for_reference(model_class, self._job.reference, self._device)
 
     def _note_build_errors(self) -> bool:
         """A failed build decides the verdict, whatever a fall-back answered after it."""
@@ -133,46 +120,24 @@ class Worker:
             )
             self._report.findings.append(Finding(WRONG, "build", message, "The file fails before any kernel can run."))
 
-    def _time(self, trial: Trial) -> bool:
+    def _time(self, runner: Runner) -> bool:
         if self._device.type != "cuda" or not self._report.ok:
             self._report.not_tried += ["speed"] if self._report.ok else []
             return True
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-                results = _timings(trial)
+                sweep = time_solution(runner)
         except torch.OutOfMemoryError:
             self._report.not_tried.append("speed, for lack of GPU memory")
             return True
-        self._report.speed = repr(results).splitlines()
-        if failure := next((note for note in results.notes if note.startswith("yours") and WRONG_RESULT in note), None):
+        self._report.speed = repr(sweep.results).splitlines()
+        if YOURS in sweep.wrong:
             cause = "It is right on the checker's inputs, but not at this size or when called in a tight loop."
-            self._report.findings.append(Finding(WRONG, "timed-output", failure, cause))
+            self._report.findings.append(Finding(WRONG, "timed-output", sweep.wrong[YOURS], cause))
         return True
 
 
-def _timings(trial: Trial) -> Results:
-    problem, task = trial.problem, trial.problem.task
-    if problem.own_inputs:
-        inputs = list(trial.arguments(problem.line(problem.own_inputs[0], False)).values())
-    elif problem.is_elementwise:
-        rows = min(_TIMED_SHAPE[0], torch.cuda.mem_get_info()[0] // (12 * 4 * _TIMED_SHAPE[1]))
-        inputs = [torch.randn(rows, _TIMED_SHAPE[1], device="cuda")]
-    else:
-        inputs = list(trial.arguments(f"x = torch.randn({tasks.MODEL_BATCH}, {tasks.MODEL_WIDTH})").values())
-    candidate, reference = problem.functions(inputs[0])
-    contenders = {"yours": candidate}
-    if task.operator and problem.is_elementwise:
-        contenders["actlab"] = task.operator
-    elif task.operator:
-        ours = nn.FusedChain(tasks.MODEL_WIDTH, tasks.MODEL_WIDTH, tasks.MODEL_WIDTH).cuda()
-        contenders["actlab"] = problem_for(ours, task).functions(inputs[0])[0]
-    timed = task if problem.is_elementwise else dataclasses.replace(task, reference=reference)
-    results = Results(task.name, provenance(task), [])
-    measure_size(results, Given(timed, inputs, is_elementwise=problem.is_elementwise), contenders)
-    return results
-
-
 if __name__ == "__main__":
-    with os.fdopen(int(sys.argv[1]), "w") as pipe:
-        Worker(json.load(sys.stdin), pipe).run()
+    with Connection(int(sys.argv[1])) as watcher:
+        Worker(watcher.recv(), watcher.send).run()
     os._exit(0)  # a thread or an exit hook of the file must not hold the process

@@ -1,6 +1,5 @@
 """Checks an exercise's answer: on the emulator first, since one bad access spoils a whole CUDA context."""
 
-import dataclasses
 import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,19 +35,20 @@ def exercise(
     answer: Callable[..., Any],
     reference: str | Callable[..., Any],
     *,
+    example: Any = None,
     row_arguments: Sequence[str] = (),
     also: Sequence[str] = (),
 ) -> Verdict:
     """Tries `answer` on ordinary values and on many sizes, and names the first input that goes wrong.
 
-    `row_arguments` names tensors after x with one value a column; `also` adds checks, such as "near-zero".
+    `example` is as for `actlab.check`; `row_arguments` names tensors after x with one value a column instead.
+    `also` adds checks, such as "near-zero".
     """
     if unknown := [name for name in also if name not in PROBES]:
         raise ValueError(f"unknown check {unknown[0]!r}: expected one of {', '.join(PROBES)}")
     task = tasks.resolve(reference)
-    task = dataclasses.replace(task, row_arguments=tuple(row_arguments) or task.row_arguments)
     for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
-        report = check_on(device, answer, task, ["values", "race", "sizes", *also])
+        report = check_on(device, answer, task, ["values", "race", "sizes", *also], example, row_arguments)
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
     operator = getattr(answer, "func", answer)

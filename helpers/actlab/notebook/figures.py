@@ -1,12 +1,12 @@
 """A lesson's own figures, in the course's style."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 
+from ..common.shell import is_being_recorded
 from ..plots import style
 from ..plots.export import save_figure
 
@@ -35,7 +35,7 @@ def slider(label: str, values: Sequence[Any], start: Any, draw: Callable[[Any], 
 
     first = draw(start)._repr_png_()
     shown: dict[str, Any] = {"text/plain": f"<Slider: {label}>", "image/png": first}
-    if os.environ.get("ACTLAB_RECORDING") != "1":  # a stored widget opens as an error message
+    if not is_being_recorded():  # a stored widget opens as an error message
         control = ipywidgets.SelectionSlider(options=values, value=start, description=label, continuous_update=False)
         picture = ipywidgets.Image(
             value=first, format="png", layout={"object_fit": "contain", "align_self": "flex-start"}

@@ -40,7 +40,8 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
     file = location.PACKAGED / "kernels" / f"{task.name}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
-    inputs = [torch.randn(256, 4096), *(torch.randn(4096) for _ in task.row_arguments)]
+    assert task.signature
+    inputs = [torch.randn(one.shape((256, 4096))) for one in task.signature.arguments]
     for label, name in {"naive": f"{task.name}_naive", "tuned": task.name}.items():
         operator = getattr(packaged(task.name, _CPU), name)
         seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))

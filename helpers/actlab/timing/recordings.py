@@ -1,16 +1,14 @@
 """The runs on real GPUs that ship with the package, one folder a card."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import tasks
-from ..operators.library import LoadedOperator
-from ..operators.packaged import packaged_source
-from .results import Results
+from .identity import identify
+from .results import BASELINE, Results
 
 FOLDER = Path(__file__).with_name("recorded")
 
@@ -36,21 +34,6 @@ def path_for(results: Results) -> Path:
     return FOLDER / card / f"{results.task}.json"
 
 
-def origin(contender: Callable[..., Any]) -> str | None:
-    """A name for one of the course's own, unedited, operators or modules. Nothing else has one."""
-    if isinstance(contender, functools.partial):
-        inner = origin(contender.func)
-        settings = [*map(repr, contender.args), *(f"{key}={value!r}" for key, value in contender.keywords.items())]
-        return inner and f"{inner}({', '.join(settings)})"
-    if isinstance(contender, LoadedOperator):
-        source = contender.source
-        name = source.name.removesuffix(".cu")
-        is_unedited = name in tasks.TASKS and source.fingerprint == packaged_source(name).fingerprint
-        return contender.__name__ if is_unedited else None
-    is_ours = (getattr(contender, "__module__", None) or "").startswith("actlab.") and hasattr(contender, "__name__")
-    return f"{contender.__module__}.{contender.__name__}" if is_ours else None
-
-
 def replay(task: tasks.Task, contenders: Mapping[str, Callable[..., Any]], workload: str, dtypes: list[str]) -> Results:
     """What a GPU would have been asked to measure, as far as it is on record."""
     if not tasks.is_course_task(task):
@@ -60,10 +43,15 @@ def replay(task: tasks.Task, contenders: Mapping[str, Callable[..., Any]], workl
         )
     run = recorded(task.name)
     rows = [one for one in run.measurements if one.workload == workload and one.dtype in dtypes]
-    chosen = [one for one in rows if one.origin == "baseline"]
+    chosen = [one for one in rows if one.origin == BASELINE]
     notes = []
     for name, contender in contenders.items():
-        own = [one for one in rows if one.origin == origin(contender) is not None]
-        chosen += [dataclasses.replace(one, contender=name) for one in own]
-        notes += [] if own else [f"{name} was not timed: that needs a GPU."]
+        identity = identify(contender, task)
+        own = [one for one in rows if identity and one.origin == identity.origin != BASELINE]
+        if identity and own and identity.was_timed_in(run.provenance.kernels):
+            chosen += [dataclasses.replace(one, contender=name) for one in own]
+        elif own:
+            notes.append(f"{name} has no curve: its code is not the code that was recorded, and timing it needs a GPU.")
+        else:
+            notes.append(f"{name} was not timed: that needs a GPU.")
     return dataclasses.replace(run, measurements=chosen, costs={}, notes=notes)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files import write_atomically
-from ..operators.packaged import packaged_source
 from ..tasks import TASKS
+from .identity import task_fingerprint
 
 FORMAT, VERSION = "actlab-results", 1
 EAGER, COMPILED, COPY = "eager", "torch.compile", "copy"
+BASELINE = "baseline"  # the origin of those
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Provenance:
     driver: str
     torch: str
     date: str
-    kernels: str | None  # the fingerprint of the task's sources, if it is one of the course's
+    kernels: str | None  # the fingerprint of the task's code, if it is one of the course's
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Results:
     def is_stale(self) -> bool:
         """Whether the task's kernels have changed since these were measured."""
         known = self.provenance.kernels is not None and self.task in TASKS
-        return known and self.provenance.kernels != packaged_source(self.task).fingerprint
+        return known and self.provenance.kernels != task_fingerprint(TASKS[self.task])
 
     @property
     def caption(self) -> str:

@@ -2,17 +2,30 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import tasks
+from ..checking.agreement import ROUGH, Expected, ReferenceRefused
+from ..checking.gpu_errors import typed_out_of_memory
+from ..checking.inputs import given_value
+from ..operators.gradients import as_tuple
+from ..tasks.signature import Shape, Signature, Structure
 from .timer import Call
 
-Shape = tuple[int, ...]
 Contender = Callable[..., Any]
+
+_SLICE = 1 << 25  # elements that are compared at once, to leave the memory to the timing
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: bool
+    error: float | None  # norm-wise
 
 
 def shape_of(elements: int) -> Shape:
@@ -20,21 +33,57 @@ def shape_of(elements: int) -> Shape:
 
 
 class Forward:
-    """One call without gradients: x is read once and y is written once."""
+    """One call without gradients: each input is read once, and each result is written once."""
 
     name = "forward"
-    passes = 2
-    tensors_at_peak = 6  # x, y, a copy's target and the intermediates of eager
     shapes = [*(shape_of(1 << power) for power in (10, 14, 18, 20, 22, 24, 26, 28)), tasks.FULL_SHAPE]
+    device = "cuda"
+
+    @staticmethod
+    def tensors_at_peak(signature: Signature) -> int:
+        """Inputs and results, as many again for the copy, and two intermediates of eager."""
+        return 2 * (len(signature.generated) + signature.results) + 2
 
     def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
-        self.task, self.shape, self.dtype = task, shape, dtype
-        self.bytes_moved = self.passes * math.prod(shape) * dtype.itemsize
-        self._generator = torch.Generator("cuda").manual_seed(0)
-        self.inputs = [self.random(shape), *(self.random(shape[-1:]) for _ in task.row_arguments)]
+        assert task.signature
+        self.task, self.signature, self.shape, self.dtype = task, task.signature.in_dtype(dtype), shape, dtype
+        self._generator = torch.Generator(self.device).manual_seed(0)
+        self.inputs = self._make_inputs()
+        self.bytes_moved = self._count_bytes()
 
-    def random(self, shape: Shape) -> Tensor:
-        return torch.randn(shape, dtype=self.dtype, device="cuda", generator=self._generator)
+    @property
+    def x(self) -> Tensor:
+        return self.inputs[self.signature.arguments.index(self.signature.main)]
+
+    def _make_inputs(self) -> list[Any]:
+        values = [
+            self.random(one.shape(self.shape), one.dtype)
+            if one.is_generated and self.signature.is_resizable
+            else given_value(self.signature, one, self.shape)
+            for one in self.signature.arguments
+        ]
+        pairs = zip(values, self.signature.arguments, strict=True)
+        # A copy of the example's own tensors, which `renew` must not change.
+        return [
+            value.to(self.device, copy=value is one.example) if isinstance(value, Tensor) else value
+            for value, one in pairs
+        ]
+
+    def _count_bytes(self) -> int:
+        return self.signature.bytes_read(self.inputs) + sum(one.nbytes for one in self._results())
+
+    def _results(self) -> tuple[Tensor, ...]:
+        try:
+            with typed_out_of_memory():
+                return as_tuple(self.task.reference(*self.inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            message = f"for a main tensor of shape {self.shape}, the reference raised {type(error).__name__}: {error}"
+            raise ReferenceRefused(message) from None
+
+    def random(self, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.randn(shape, dtype=dtype or self.dtype, device=self.device, generator=self._generator)
 
     def bind(self, contender: Contender) -> Call:
         return functools.partial(contender, *self.inputs)
@@ -46,66 +95,106 @@ class Forward:
         return self.bind(torch.compile(self.task.reference, fullgraph=True, dynamic=False))
 
     def copy(self) -> Call | None:
-        return self.inputs[0].clone
+        if self.bytes_moved == 2 * self.x.nbytes and not self.x.requires_grad:
+            return self.x.clone
+        return self.random((self.bytes_moved // self.dtype.itemsize // 2,)).clone
 
     def renew(self) -> None:
         """New values at the same addresses, which a remembered result would not match."""
-        self.inputs[0].data.normal_(generator=self._generator)
+        if self.signature.is_resizable:
+            self.x.data.normal_(generator=self._generator)
+        elif self.x.is_floating_point():
+            self.x.data.copy_(self.x.flatten().flip(0).view(self.x.shape))
 
-    def error(self, output: Any) -> float:
-        """The norm-wise error, or infinity if any element is off by more than rounding explains."""
-        if not tasks.is_course_task(self.task):
-            return self._error([(output, self.task.reference(*self.inputs))])
-        x, rows = self.inputs[0], [row.float() for row in self.inputs[1:]]
-        if not isinstance(output, Tensor) or output.shape != x.shape:
-            return math.inf
-        step = max(1, (1 << 25) // math.prod(x.shape[1:]))  # in slices, to leave the memory to the timing
-        slices = zip(output.split(step), x.split(step), strict=True)
-        return self._error((got, self.task.reference(part.float(), *rows)) for got, part in slices)
+    def compare(self, output: Any, *, judge: bool) -> Comparison:
+        """Without `judge`, only the error is measured."""
+        results = as_tuple(output)
+        if not all(isinstance(one, Tensor) for one in results):
+            return Comparison(False, None)
+        return _compare(self._parts(results), self.dtype, judge)
 
-    def _error(self, pairs: Iterable[tuple[Any, Tensor]]) -> float:
-        tolerance = max(2e-3, 8 * torch.finfo(self.dtype).eps)
-        off = size = 0.0
-        for got, wanted in pairs:
-            if not isinstance(got, Tensor) or got.shape != wanted.shape:
-                return math.inf
-            difference, norm = got.to(wanted.dtype) - wanted, float(wanted.float().norm())
-            typical = norm / math.sqrt(wanted.numel())
-            if not bool((difference.abs() <= tolerance * (wanted.abs() + typical)).all()):
-                return math.inf
-            off, size = math.hypot(off, float(difference.float().norm())), math.hypot(size, norm)
-        return off / size if size else 0.0
+    def _parts(self, results: Sequence[Tensor]) -> Iterator[tuple[Sequence[Tensor], Expected]]:
+        rows = self.shape[0] if len(self.shape) > 1 and self.signature.structure is not Structure.OPAQUE else None
+        if rows is None or any(one.shape[:1] != (rows,) for one in results):
+            yield results, Expected(self.task.reference, self.inputs, torch.float32)
+            return
+        step = max(1, _SLICE // math.prod(self.shape[1:]))
+        for part in (slice(start, start + step) for start in range(0, rows, step)):
+            pairs = zip(self.signature.arguments, self.inputs, strict=True)
+            arguments = [value[part] if one.follows_rows else value for one, value in pairs]
+            yield [one[part] for one in results], Expected(self.task.reference, arguments, torch.float32)
+
+
+def _compare(parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: torch.dtype, judge: bool) -> Comparison:
+    norms: dict[int, tuple[float, float]] = {}
+    for results, expected in parts:
+        if [one.shape for one in results] != [one.shape for one in expected.own]:
+            return Comparison(not judge, None)
+        if judge and any(bad.any() for bad in expected.differences(results, ROUGH, dtype=dtype)):
+            return Comparison(False, None)
+        for place, (got, wanted) in enumerate(zip(results, expected.wanted, strict=True)):
+            off, size = norms.get(place, (0.0, 0.0))
+            difference = (
+                (got.to(wanted.dtype) - wanted).nan_to_num_(0.0, 0.0, 0.0)
+                if wanted.is_floating_point()
+                else got != wanted
+            )
+            norms[place] = math.hypot(off, _norm(difference)), math.hypot(size, _norm(wanted.nan_to_num(0.0, 0.0, 0.0)))
+    error = max(off / size if size else 0.0 for off, size in norms.values())
+    return Comparison(True, error if math.isfinite(error) else None)
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(tensor.float().norm())
 
 
 class Training(Forward):
-    """Forward, then backward: five passes, for x and y and then x and the two gradients."""
+    """Forward, then backward, which reads the inputs again and writes their gradients: five passes for one input."""
 
     name = "training"
-    passes = 5
-    tensors_at_peak = 12
     shapes = [*(shape_of(1 << power) for power in (16, 20, 24)), tasks.TRAINING_SHAPE]
 
-    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
-        super().__init__(task, shape, dtype)
-        self.inputs = [tensor.requires_grad_() for tensor in self.inputs]
-        self._grad_y = self.random(shape)
+    @staticmethod
+    def tensors_at_peak(signature: Signature) -> int:
+        return 2 * Forward.tensors_at_peak(signature)
+
+    def _count_bytes(self) -> int:
+        self.inputs = list(map(_as_leaf, self.inputs))
+        with torch.enable_grad():
+            results = self._results()
+        self._incoming = {
+            place: self.random(one.shape, one.dtype) for place, one in enumerate(results) if one.requires_grad
+        }
+        if not self._incoming:
+            raise ValueError(f"{self.task.name} has no gradient, so its training cannot be timed")
+        trained = self.signature.bytes_read(
+            [value if getattr(value, "requires_grad", False) else None for value in self.inputs]
+        )
+        written = sum(one.nbytes for one in (*results, *self._incoming.values()))
+        return 2 * self.signature.bytes_read(self.inputs) + trained + written
 
     def bind(self, contender: Contender) -> Call:
-        return functools.partial(_gradients, contender, self.inputs, self._grad_y)
+        return functools.partial(self._gradients, contender, self.inputs, list(self._incoming.values()))
 
-    def copy(self) -> Call:
-        return self.random((self.bytes_moved // self.dtype.itemsize // 2,)).clone
+    def _gradients(self, function: Contender, inputs: Sequence[Any], incoming: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        leaves = [value for value in inputs if getattr(value, "requires_grad", False)]
+        with torch.enable_grad():
+            results = as_tuple(function(*inputs))
+            return torch.autograd.grad(
+                [results[place] for place in self._incoming], leaves, incoming, materialize_grads=True
+            )
 
-    def error(self, output: Any) -> float:
-        precise = torch.promote_types(self.dtype, torch.float32)
-        inputs = [tensor.detach().to(precise).requires_grad_() for tensor in self.inputs]
-        wanted = _gradients(self.task.reference, inputs, self._grad_y.to(precise))
-        return max(self._error([pair]) for pair in zip(output, wanted, strict=True))
+    def _parts(self, results: Sequence[Tensor]) -> Iterator[tuple[Sequence[Tensor], Expected]]:
+        count = len(self.inputs)
+
+        def reference(*arguments: Any) -> tuple[Tensor, ...]:
+            return self._gradients(self.task.reference, list(map(_as_leaf, arguments[:count])), arguments[count:])
+
+        yield results, Expected(reference, [*self.inputs, *self._incoming.values()], torch.float32)
 
 
-def _gradients(function: Contender, inputs: list[Tensor], grad_y: Tensor) -> tuple[Tensor, ...]:
-    with torch.enable_grad():
-        return torch.autograd.grad(function(*inputs), inputs, grad_y)
+def _as_leaf(value: Any) -> Any:
+    return value.requires_grad_() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 class Model(Forward):
@@ -114,16 +203,17 @@ class Model(Forward):
     name = "model"
     shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 256, 512, tasks.MODEL_BATCH)]
 
-    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
-        super().__init__(task, shape, dtype)
-        del self.inputs[1:]
-        self.bytes_moved += shape[-1] ** 2 * dtype.itemsize
-        assert task.model
-        self._reference = self._build(task.model)
+    def _make_inputs(self) -> list[Any]:
+        assert self.task.model
+        self._reference = self._build(self.task.model)
+        return [self.random(self.shape)]
+
+    def _count_bytes(self) -> int:
+        return 2 * self.x.nbytes + self.shape[-1] ** 2 * self.dtype.itemsize
 
     def _build(self, model_class: Contender) -> torch.nn.Module:
-        width = self.inputs[0].shape[-1]
-        with torch.random.fork_rng([torch.cuda.current_device()]), torch.device("cuda"):
+        width = self.shape[-1]
+        with torch.random.fork_rng([torch.cuda.current_device()]), torch.device(self.device):
             torch.cuda.manual_seed(0)
             return model_class(width, width, (width,)).to(self.dtype)
 
@@ -141,27 +231,30 @@ class Model(Forward):
     def copy(self) -> None:
         return None  # arithmetic is the limit here, not memory
 
-    def error(self, output: Any) -> float:
-        weights = {name: value.double() for name, value in self._reference.state_dict().items()}
-        wanted = torch.func.functional_call(self._reference, weights, (self.inputs[0].double(),))
-        if not isinstance(output, Tensor) or output.shape != wanted.shape:
-            return math.inf
-        error = float((output - wanted).norm() / wanted.norm())
-        return error if error < 2e-2 else math.inf  # a model may trade digits for speed; `error` shows how many
+    def compare(self, output: Any, *, judge: bool) -> Comparison:
+        state = self._reference.state_dict()
+
+        def reference(x: Tensor, *weights: Tensor) -> Tensor:
+            return torch.func.functional_call(self._reference, dict(zip(state, weights, strict=True)), (x,))
+
+        if not isinstance(output, Tensor):
+            return Comparison(False, None)
+        expected = Expected(reference, [self.x, *state.values()], torch.float64)
+        # A model may trade digits for speed, down to bfloat16's; the error shows how many.
+        return _compare([([output], expected)], torch.bfloat16, judge)
 
 
 class Given(Forward):
     """Forward on the caller's own inputs."""
 
-    def __init__(self, task: tasks.Task, inputs: list[Any], *, is_elementwise: bool) -> None:
-        self.task, self.inputs, self.shape, self.dtype = task, inputs, tuple(inputs[0].shape), inputs[0].dtype
-        self.bytes_moved, self._is_elementwise = self.passes * inputs[0].nbytes, is_elementwise
+    def __init__(self, task: tasks.Task, inputs: list[Any]) -> None:
+        assert task.signature
+        self.task, self.inputs = task, inputs
+        self.signature = Signature(task.signature.arguments, Structure.OPAQUE, is_resizable=False)
+        self.shape, self.dtype, self.bytes_moved = tuple(self.x.shape), self.x.dtype, self._count_bytes()
 
-    def copy(self) -> Call | None:
-        return super().copy() if self._is_elementwise else None
-
-    def renew(self) -> None:
-        self.inputs[0].data.copy_(self.inputs[0].flatten().flip(0).view(self.shape))
+    def copy(self) -> None:
+        return None  # nothing says that memory is the limit
 
 
 WORKLOADS: dict[str, type[Forward]] = {kind.name: kind for kind in (Forward, Training, Model)}

@@ -1,29 +1,35 @@
-"""The five problems, once: reference, shapes, arguments and our operator."""
+"""The five problems, once: reference, signature, shapes and our operator."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import functional
+from .. import functional
+from .signature import Signature
 
 FULL_SHAPE = (4096, 393216)
 TRAINING_SHAPE = (32768, 8192)
 MODEL_BATCH, MODEL_WIDTH = 1024, 8192
 _OTHER_SLOPES = (("negative_slope", 0.2), ("negative_slope", 3.0))
+_BLOCK_SIZES = {f"naive, {n} a block": ("leaky_relu_naive", {"block_size": n}) for n in (32, 64, 128, 512, 1024)}
+_ONE_TENSOR = Signature()
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
-    reference: Callable[..., Tensor]
+    reference: Callable[..., Any]
     operator: Callable[..., Tensor] | None = None
-    row_arguments: tuple[str, ...] = ()  # tensors after x, each with one value for every column of x
+    signature: Signature | None = None  # None until it has been found by probing the reference
     baselines: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)  # beyond eager, compile, copy
     model: type[torch.nn.Module] | None = None  # the reference behind a linear layer, if the task has one
     other_settings: tuple[tuple[str, float], ...] = ()  # keywords of the reference, away from their defaults
+    # What its lessons time besides NAME_naive and NAME: a label, an operator of its file, and that one's keywords.
+    variants: Mapping[str, tuple[str, Mapping[str, int]]] = field(default_factory=dict)
 
 
 def _swish(x: Tensor) -> Tensor:
@@ -47,16 +53,30 @@ class ChainModel(torch.nn.Module):
 TASKS = {
     task.name: task
     for task in (
-        Task("relu", torch.relu, functional.relu),
-        Task("leaky_relu", F.leaky_relu, functional.leaky_relu, other_settings=_OTHER_SLOPES),
-        Task("selu", torch.selu, functional.selu),
-        Task("swish", _swish, functional.swish, baselines={"F.silu": F.silu}),
-        Task("fused_chain", _chain, functional.fused_chain, ("add_value",), model=ChainModel),
+        Task("relu", torch.relu, functional.relu, _ONE_TENSOR),
+        Task(
+            "leaky_relu",
+            F.leaky_relu,
+            functional.leaky_relu,
+            _ONE_TENSOR,
+            other_settings=_OTHER_SLOPES,
+            variants=_BLOCK_SIZES,
+        ),
+        Task("selu", torch.selu, functional.selu, _ONE_TENSOR),
+        Task(
+            "swish",
+            _swish,
+            functional.swish,
+            _ONE_TENSOR,
+            {"F.silu": F.silu},
+            variants={"float4": ("swish_float4", {})},
+        ),
+        Task("fused_chain", _chain, functional.fused_chain, Signature.with_rows(["add_value"]), model=ChainModel),
     )
 }
 
 
-def resolve(task: str | Task | Callable[..., Tensor]) -> Task:
+def resolve(task: str | Task | Callable[..., Any]) -> Task:
     """The task of that name, or one made from a reference callable."""
     if isinstance(task, Task):
         return task

@@ -1,0 +1,178 @@
+"""Whether a result agrees with the reference's. The checker, the exercises and the benchmark all ask here."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..common.errors import LearnerError
+from ..emulator.redzones import span
+from ..operators.gradients import as_tuple
+
+_MOST_IN_FLOAT64 = 1 << 21  # elements
+_NUDGE = 64 * torch.finfo(torch.float32).eps
+
+
+class Unjudgeable(LearnerError):
+    """Something other than the candidate stands in the way of a verdict."""
+
+
+class ReferenceRefused(Unjudgeable):
+    """The reference does not take this input."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    relative: float  # of the wanted value
+    of_scale: float  # of the wanted values' mean size
+
+
+# Beyond ROUGH an answer is wrong. Between CLOSE and ROUGH it is an approximation.
+ROUGH, CLOSE, RELATIVE = Tolerance(1e-2, 2e-3), Tolerance(2e-5, 1e-5), Tolerance(1e-3, 0.0)
+
+
+def differs(
+    got: Tensor, wanted: Tensor, tolerance: Tolerance, scale: float, dtype: torch.dtype, noise: Tensor | float = 0.0
+) -> Tensor:
+    """Where |got - wanted| > relative * |wanted| + of_scale * scale + noise, for a result kept in `dtype`."""
+    if not _is_inexact(dtype):
+        return (got != wanted) & (torch.as_tensor(noise, device=got.device) == 0)
+    limits = torch.finfo(dtype)
+    rounding = 4 * limits.eps if dtype.itemsize <= 2 else 0.0
+    floor = (tolerance.of_scale + rounding * bool(tolerance.of_scale)) * scale + limits.tiny
+    got = got.to(wanted.dtype)
+    allowed = wanted.abs().nan_to_num_(posinf=0.0).mul_(tolerance.relative + rounding).add_(floor).add_(noise)
+    bad = ((got - wanted).abs() <= allowed).logical_not_()
+    return bad & (got != wanted) & ~(got.isnan() & wanted.isnan()) if bad.any() else bad
+
+
+def scale_of(wanted: Tensor) -> float:
+    if not _is_inexact(wanted.dtype) or wanted.numel() == 0:
+        return 0.0
+    return float(wanted.abs().nan_to_num_(posinf=0.0).div_(wanted.numel()).sum())
+
+
+class Expected:
+    """The reference's answer to some arguments: in their own dtypes, and as exactly as can be afforded."""
+
+    def __init__(
+        self, reference: Callable[..., Any], arguments: Sequence[Any], precise: torch.dtype | None = None
+    ) -> None:
+        self._reference, self._arguments = reference, arguments
+        is_small = all(value.numel() <= _MOST_IN_FLOAT64 for value in arguments if isinstance(value, Tensor))
+        self._precise = precise or (torch.float64 if is_small else torch.float32)
+        answer = self._call(_copy)
+        self.is_tuple, self.own = not isinstance(answer, Tensor), as_tuple(answer)
+        if not self.own or not all(isinstance(one, Tensor) for one in self.own):
+            kinds = ", ".join(type(one).__name__ for one in self.own) or "nothing"
+            raise Unjudgeable(f"the reference returns {kinds}, and only a tensor or a tuple of them can be compared")
+
+    @functools.cached_property
+    def wanted(self) -> tuple[Tensor, ...]:
+        floats = (value for value in self._arguments if isinstance(value, Tensor) and value.is_floating_point())
+        gains_digits = any(value.element_size() < self._precise.itemsize for value in floats)
+        results = (self._changed(self._widened) if gains_digits else None) or self.own
+        return tuple(one.float() if one.is_floating_point() and one.element_size() < 4 else one for one in results)
+
+    def differences(
+        self,
+        got: Sequence[Tensor],
+        tolerance: Tolerance,
+        scales: Sequence[float] | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> list[Tensor]:
+        """For each result, where `got` disagrees. `dtype` allows the rounding of one narrower than the result's."""
+        masks = []
+        for place, (one, own, wanted) in enumerate(zip(got, self.own, self.wanted, strict=True)):
+            if torch.equal(one, own):
+                masks.append(torch.zeros((), dtype=torch.bool))
+                continue
+            scale = (scales[place] if scales else 0.0) or scale_of(wanted)
+            kept_in = dtype if dtype and own.is_floating_point() and dtype.itemsize < own.element_size() else own.dtype
+            bad = differs(one, wanted, tolerance, scale, kept_in)
+            if bad.any():  # the rest takes many calls of the reference
+                self._require_repeatable()
+                bad = differs(one, wanted, tolerance, scale, kept_in, self._noise[place]) & self._graded[place]
+            masks.append(bad)
+        return masks
+
+    @functools.cached_property
+    def _noise(self) -> list[Tensor]:
+        """What rounding explains: the reference's own error, and what a nudge of its inputs does to it.
+
+        Each nudge is tried both ways and the smaller effect counts, so that a jump is not forgiven.
+        """
+        noise = [4 * _distance(own, wanted) for own, wanted in zip(self.own, self.wanted, strict=True)]
+        for seed in range(3):
+            up, down = (self._changed(self._nudging(seed, size)) for size in (_NUDGE, -_NUDGE))
+            for place, wanted in enumerate(self.wanted) if up and down else ():
+                assert up and down
+                effect = _distance(up[place], wanted).minimum(_distance(down[place], wanted))
+                noise[place] = noise[place].maximum(effect)
+        return noise
+
+    @functools.cached_property
+    def _graded(self) -> list[Tensor]:
+        """Not where the reference overflows in its own dtype, or makes a NaN of numbers."""
+        without_nan = self._changed(lambda value: self._widened(value).masked_fill(value.isnan(), 1.0)) or self.wanted
+        return [
+            (own.isfinite() | ~wanted.isfinite()) & (own.isnan() == wanted.isnan()) & ~(wanted.isnan() & other.isnan())
+            for own, wanted, other in zip(self.own, self.wanted, without_nan, strict=True)
+        ]
+
+    def _require_repeatable(self) -> None:
+        for own, again in zip(self.own, as_tuple(self._call(_copy)), strict=True):
+            if own.shape != again.shape or differs(again, own, ROUGH, scale_of(own), own.dtype).any():
+                raise Unjudgeable(
+                    "the reference gives another answer each time: turn off what is random, as eval() does"
+                )
+
+    def _widened(self, value: Tensor) -> Tensor:
+        return value.to(torch.promote_types(value.dtype, self._precise), copy=True)
+
+    def _nudging(self, seed: int, size: float) -> Callable[[Tensor], Tensor]:
+        generator = torch.Generator().manual_seed(seed)
+
+        def nudged(value: Tensor) -> Tensor:
+            wide, count = self._widened(value), value.numel()
+            signs = torch.randint(2, (min(count, 1000003),), generator=generator, dtype=torch.int8).to(value.device)
+            signs = signs.repeat(count // 1000003 + 1)[:count].view(value.shape)
+            return wide + wide.nan_to_num(0.0, 0.0, 0.0) * (2 * signs - 1) * size
+
+        return nudged
+
+    def _changed(self, change: Callable[[Tensor], Tensor]) -> tuple[Tensor, ...] | None:
+        """The answer once each floating-point argument is changed, if the reference takes that."""
+        try:
+            results = as_tuple(self._call(lambda value: change(value) if value.is_floating_point() else value.clone()))
+        except ReferenceRefused:
+            return None
+        return results if [one.shape for one in results] == [one.shape for one in self.own] else None
+
+    def _call(self, prepare: Callable[[Tensor], Tensor]) -> Any:
+        arguments = [prepare(value.detach()) if isinstance(value, Tensor) else value for value in self._arguments]
+        try:
+            with warnings.catch_warnings(action="ignore"), torch.no_grad():
+                return self._reference(*arguments)
+        except (Unjudgeable, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise ReferenceRefused(f"the reference raised {type(error).__name__}: {error}") from None
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    return (a.to(b.dtype) - b).abs().nan_to_num_(posinf=0.0) if _is_inexact(b.dtype) else (a != b).float()
+
+
+def _copy(value: Tensor) -> Tensor:
+    """With the same strides, gaps and all: the reference may work in place, or refuse a view."""
+    stretch = value.as_strided((span(value) // value.element_size(),), (1,))
+    return stretch.clone().as_strided(value.shape, value.stride())

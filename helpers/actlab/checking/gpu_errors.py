@@ -1,0 +1,40 @@
+"""What an error on a GPU means, from codes and counters and not from its text."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+import torch
+
+_OUT_OF_MEMORY, _FAULTS = 2, {700: "out-of-bounds", 716: "misaligned"}  # values of cudaError_t
+
+
+def fault_kind(error: BaseException) -> str:
+    return _FAULTS.get(getattr(error, "error_code", 0), "crash")
+
+
+@contextlib.contextmanager
+def typed_out_of_memory() -> Iterator[None]:
+    """An extension's failed allocation arrives as a plain RuntimeError, but the allocator has counted it."""
+    before = _failed_allocations()
+    try:
+        yield
+    except RuntimeError as error:
+        if _failed_allocations() > before or getattr(error, "error_code", 0) == _OUT_OF_MEMORY:
+            raise torch.OutOfMemoryError(str(error)) from None
+        raise
+
+
+def _failed_allocations() -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict().get("num_ooms", 0))
+
+
+def other_gpu_library(error: BaseException) -> str | None:
+    """The GPU library, or the part of torch.cuda, that an error came out of."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        if module.split(".")[0] in ("triton", "cupy", "numba", "pycuda", "tilelang", "cutlass"):
+            return str(module.split(".")[0])
+        if module.startswith("torch.cuda"):
+            return f"torch.cuda.{frame.f_code.co_qualname.removesuffix('.__new__').removesuffix('.__init__')}"
+    return None

@@ -1,0 +1,144 @@
+"""Probes that keep the values ordinary and vary size and rank."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import torch
+
+from ..tasks.signature import Shape, Structure
+from . import inputs, sampled_probes
+from .causes import fragile, wrong
+from .failure import Failure
+from .inputs import Case
+from .report import Finding
+from .runner import Runner
+
+_SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
+_RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,)]
+_WIDTHS = [size + change for size in (32, 128, 256, 512, 1024) for change in (-1, 0, 1)] + [2049, 4099]
+_MANY_ROWS = (1030, 2)  # more than a block has threads
+_TALL = (65537, 2)  # more rows than a grid has blocks along y
+_LARGE = [(1 << 20) + 4096, (1 << 24) + 4096]  # whole blocks, so that only the size can be at fault
+_LARGE_ON_GPU = [(1 << 26) + 4096, (1 << 28) + 4096]
+_LARGE_WIDTH = 1024
+_STEPS_FOR_ONE_RUN = 2e8  # a few seconds of the emulator
+
+
+def sizes(runner: Runner) -> Iterator[Finding | str]:
+    seen: set[str | None] = set()
+    last_good = 0
+    for shape in [*((size,) for size in _SIZES), *_RANKS, *_row_shapes(runner)]:
+        failure = _attempt_patterns(runner, shape)
+        if failure and failure.kind not in seen:
+            yield wrong(_bisect(runner, last_good, shape[0], failure) if len(shape) == 1 else failure, "size")
+            seen.add(failure.kind)
+        if failure and failure.kind == "hang":
+            return
+        last_good = shape[0] if len(shape) == 1 and not failure else last_good
+    if not seen:
+        yield from _tall(runner)
+
+
+def _row_shapes(runner: Runner) -> list[Shape]:
+    """Widths below, at and above each usual block, counted in the columns of the result."""
+    signature = runner.signature
+    if signature.is_elementwise:
+        return []
+    shapes = [*((3, width * signature.width_step) for width in _WIDTHS), _MANY_ROWS]
+    return list(dict.fromkeys(map(runner.problem.fit, shapes)))
+
+
+def _attempt_patterns(runner: Runner, shape: Shape) -> Failure | None:
+    # Both signs, so that each element is wanted nonzero at least once.
+    patterns = [inputs.wave(), *([inputs.wave(-4)] if math.prod(shape) < 2000 else [])]
+    if not runner.signature.is_elementwise and shape[-1] > 8:
+        patterns[1:] = inputs.uneven, inputs.with_column(-1, 9.0)  # so that a row's last element is missed if dropped
+    return next(filter(None, (runner.attempt_if_accepted(runner.problem.case(shape, one)) for one in patterns)), None)
+
+
+def _tall(runner: Runner) -> Iterator[Finding | str]:
+    fewer, case = runner.problem.case((512, _TALL[1])), runner.problem.case(_TALL)
+    if runner.attempt_if_accepted(fewer):
+        case = fewer
+    if case is fewer or _is_affordable(runner, math.prod(case.shape)):
+        if failure := runner.attempt_if_accepted(case):
+            yield wrong(failure, "size")
+        return
+    yield f"the values of {_TALL[0]:,} rows"
+    if failure := sampled_probes.grid_failure(runner, fewer, case):
+        yield wrong(failure, "large-size")
+
+
+def wide_layers(runner: Runner) -> Iterator[Finding | str]:
+    for width, columns in runner.problem.wide_layers.items():
+        if failure := runner.attempt_if_accepted(inputs.build(runner.signature, (2, width))):
+            yield wrong(
+                dataclasses.replace(failure, message=f"With {columns} output features: {failure.message}"), "size"
+            )
+            return
+
+
+def large_sizes(runner: Runner) -> Iterator[Finding | str]:
+    last_good = 1 << 15
+    if runner.attempt_if_accepted(_of_size(runner, last_good)):
+        return  # already wrong at this size
+    # A float32 sum of many more terms is wrong in some orders, so one that spans the whole tensor stops here.
+    is_opaque = runner.signature.structure is Structure.OPAQUE
+    for size in _LARGE[:1] if is_opaque else _LARGE + (_LARGE_ON_GPU if runner.device.type == "cuda" else []):
+        if not _is_affordable(runner, size):
+            yield f"a full run on {size:,} elements"
+            return
+        if failure := runner.attempt_if_accepted(_of_size(runner, size)):
+            failure = _bisect(runner, last_good, size, failure)
+            yield wrong(
+                dataclasses.replace(failure, kind=None) if failure.kind == "unwritten" else failure, "large-size"
+            )
+            return
+        last_good = size
+
+
+def empty(runner: Runner) -> Iterator[Finding | str]:
+    if failure := runner.attempt_if_accepted(
+        runner.problem.case((0, 4), lambda shape, _: f"torch.empty({', '.join(map(str, shape))})")
+    ):
+        yield fragile(failure, "empty")
+    elif runner.signature.is_elementwise and runner.problem.fit(()) == ():
+        scalar, vector = (runner.problem.case(shape, inputs.constants([-1.0]), plain=True) for shape in ((), (1,)))
+        if (failure := runner.attempt_if_accepted(scalar)) and not runner.attempt_if_accepted(vector):
+            yield fragile(failure, "scalar")
+
+
+def _of_size(runner: Runner, size: int) -> Case:
+    """In one row if it is small, or if rows do not matter."""
+    if runner.signature.structure is not Structure.ROW_WISE or size < 1 << 15:
+        return runner.problem.case((size,))
+    width = runner.problem.fit((2, _LARGE_WIDTH))[-1]
+    return runner.problem.case((-(-size // width), width))
+
+
+def _is_affordable(runner: Runner, elements: int) -> bool:
+    """On a GPU by its free memory, and on a CPU by the work that the last run took."""
+    if runner.device.type == "cuda":
+        torch.cuda.empty_cache()
+        tensors = 8 + 4 * (len(runner.signature.generated) + runner.signature.results)
+        return tensors * runner.signature.main.dtype.itemsize * elements < torch.cuda.mem_get_info()[0]
+    return elements <= _LARGE[-1] + 65536 and runner.steps_an_element * elements < _STEPS_FOR_ONE_RUN
+
+
+def _bisect(runner: Runner, good: int, bad: int, failure: Failure) -> Failure:
+    """The smallest size between the two that fails in the same way, as far as a few large runs can tell."""
+    elements_left = 1 << 25 if runner.device.type == "cuda" else 1 << 22
+    while bad - good > 1 and failure.kind != "hang":
+        middle = (good + bad) // 2
+        if bad > 1 << 16:  # stay on whole blocks, clear of any fault with tails
+            middle = max(good + 4096, middle // 4096 * 4096)
+        elements_left -= middle
+        if middle >= bad or elements_left < 0:
+            break
+        smaller = runner.attempt_if_accepted(_of_size(runner, middle))
+        if smaller and smaller.kind == failure.kind:
+            bad, failure = middle, smaller
+        else:
+            good = middle
+    return failure
