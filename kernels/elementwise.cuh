@@ -41,8 +41,13 @@ inline void require_same_layout(const Tensor& grad_y, const Tensor& x, ScalarTyp
   for (int64_t d = 0; same && x.numel() > 0 && d < x.dim(); ++d) {
     same = x.size(d) == 1 || grad_y.stride(d) == x.stride(d);
   }
-  REQUIRE(same, "expected grad_y with the dtype and strides of y and shape " + shape_name(x) + ", got " +
-                    dtype_name(grad_y) + " of shape " + shape_name(grad_y));
+  const auto layout = [](const Tensor& tensor) {
+    std::string strides;
+    for (int64_t stride : tensor.strides()) strides += (strides.empty() ? "" : ", ") + std::to_string(stride);
+    return "shape " + shape_name(tensor) + " and strides (" + strides + (tensor.dim() == 1 ? ",)" : ")");
+  };
+  REQUIRE(same, "expected grad_y like y, with its dtype, " + layout(x) + ", got " + dtype_name(grad_y) + " of " +
+                    layout(grad_y) + ": pass torch.empty_like(y).copy_(grad_y)");
 }
 
 // grad_x = gradient(grad_y, x).

@@ -9,16 +9,10 @@ import torch
 from torch import Tensor
 from torch.overrides import is_tensor_like
 
+from .operators import packaged
 from .operators.operator import Operator
-from .operators.packaged import activation
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
-
-_relu = activation("relu", saves_signs=True)
-_leaky_relu = activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
-_selu = activation("selu")
-_swish = activation("swish")
-_fused_chain = activation("fused_chain", "Tensor add_value")
 
 
 def _in_place(operator: Operator, x: Tensor, *rest: Any) -> Tensor:
@@ -30,19 +24,19 @@ def _in_place(operator: Operator, x: Tensor, *rest: Any) -> Tensor:
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(_relu, x) if inplace else _relu(x)
+    return _in_place(packaged.relu, x) if inplace else packaged.relu(x)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    return _in_place(_leaky_relu, x, negative_slope) if inplace else _leaky_relu(x, negative_slope)
+    return _in_place(packaged.leaky_relu, x, negative_slope) if inplace else packaged.leaky_relu(x, negative_slope)
 
 
 def selu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(_selu, x) if inplace else _selu(x)
+    return _in_place(packaged.selu, x) if inplace else packaged.selu(x)
 
 
 def swish(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(_swish, x) if inplace else _swish(x)
+    return _in_place(packaged.swish, x) if inplace else packaged.swish(x)
 
 
 def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
@@ -52,4 +46,4 @@ def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:
             raise TypeError(f"fused_chain: expected add_value to be a torch.Tensor, got {type(add_value).__name__}")
     elif add_value.dim() == 0 and isinstance(x, Tensor) and x.dim() > 0 and x.is_floating_point():
         add_value = add_value.to(x.dtype)  # as in PyTorch, a 0-dimensional tensor does not widen the result
-    return _fused_chain(x, add_value)
+    return packaged.fused_chain(x, add_value)

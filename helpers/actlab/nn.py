@@ -65,9 +65,15 @@ class FusedChain(torch.nn.Module):
             raise ValueError(f"expected add_value_shape to be ({out_features},) or (1,), got {shape}")
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.tensor_cores and tensor_cores.applies(x, self.matmul.weight):
-            return tensor_cores.linear_chain(x, self.matmul.weight, self.matmul.bias, self.add_value)
-        return functional.fused_chain(self.matmul(x), self.add_value)
+        if not (self.tensor_cores and tensor_cores.is_plain_linear(self.matmul)):
+            return functional.fused_chain(self.matmul(x), self.add_value)
+        weight, bias = self.matmul.weight, self.matmul.bias  # read once, since a parametrization runs on each read
+        if not tensor_cores.applies(x, weight):
+            return functional.fused_chain(torch.nn.functional.linear(x, weight, bias), self.add_value)
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        if tensor_cores.can_fuse_chain(x, weight, bias, self.add_value):
+            return tensor_cores.split_linear(x, weight, bias, self.add_value)
+        return functional.fused_chain(tensor_cores.split_linear(x, weight, bias, None), self.add_value)
 
     def extra_repr(self) -> str:
         return "tensor_cores=True" if self.tensor_cores else ""

@@ -289,6 +289,7 @@ def test_an_exercise_reads_the_signature_too():
 def test_what_cannot_be_judged_is_not_blamed_on_the_candidate():
     reports = {
         "give them as example=": actlab.check(torch.mul, torch.mul),
+        "between 0 and 1": actlab.check(swiglu, lambda p, t: F.binary_cross_entropy(p, t)),
         "another answer each time": actlab.check(F.dropout, F.dropout),
         "the reference returns float": actlab.check(total, lambda x: 1.0),
         "the reference raised RuntimeError": actlab.check(rms_norm, rms_norm, example=(X, W[:3])),

@@ -112,6 +112,34 @@ def test_gradients_are_right_and_new_weights_are_used(device):
             model.matmul.weight.data.mul_(-0.5)
 
 
+class WithAdapter(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + x[..., :1]
+
+
+CHANGES = {
+    "no bias": lambda layer: setattr(layer, "bias", None),
+    "an adapter": lambda layer: setattr(layer, "__class__", WithAdapter),
+    "a hook": lambda layer: layer.register_forward_hook(lambda *call: 2 * call[-1]),
+    "spectral_norm by a hook": torch.nn.utils.spectral_norm,
+    "spectral_norm by a parametrization": torch.nn.utils.parametrizations.spectral_norm,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_layer_is_honoured(change, device):
+    rows, width, columns = (5, 16, 8) if device.type == "cpu" else sizes(device)[0]
+    pair, x = models(width, columns, device), torch.randn(rows, width, device=device)
+    for model in pair:
+        torch.manual_seed(1)
+        CHANGES[change](model.matmul)
+    torch.testing.assert_close(*(model(x) for model in pair), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(*(model.state_dict() for model in pair))
+    for model in pair:
+        model.matmul = torch.nn.Sequential(model.matmul, torch.nn.Tanh())
+    torch.testing.assert_close(*(model(x) for model in pair), rtol=1e-4, atol=1e-4)
+
+
 def test_the_state_dict_is_the_plain_one_and_the_keyword_is_off_by_default():
     assert list(models(4, 4, "cpu")[0].state_dict()) == list(ChainModel(4, 4, (4,)).state_dict())
     with Session() as session:

@@ -83,6 +83,7 @@ for contender, workload in ((actlab.functional.fused_chain, "training"), (actlab
     assert done.stdout == "True False\nTrue\nFalse\n", done.stderr
 
 
+@pytest.mark.slow
 @each_task
 def test_the_recordings_are_of_todays_code(task):
     assert not actlab.recorded(task.name).is_stale, "run `make record` on a GPU"

@@ -23,6 +23,7 @@ _LAUNCH_FUNCTIONS = ("cudaLaunch", "cuLaunch", "cudaGraphLaunch", "cuGraphLaunch
 def state(runner: Runner) -> Iterator[Finding | str]:
     """Runs before all others, which a remembered result would make fail for the wrong reason."""
     case = runner.ordinary[0]
+    runner.screen(case)
     arguments, line = runner.arguments(case), case.line(runner.device)
     expected, x = runner.expected(arguments), runner.main(arguments)
     try:

@@ -56,6 +56,7 @@ class _Backward:
 
     def __init__(self, runner: Runner, case: Case) -> None:
         self._runner, self._case = runner, case
+        runner.screen(case)
         arguments = runner.arguments(case)
         names, self._count = list(arguments), len(arguments)
         self._leaves = [

@@ -144,17 +144,16 @@ def _makes_sense_at_other_sizes(signature: Signature, rank: int) -> bool:
 class _Probe:
     def __init__(self, reference: Callable[..., Any], device: torch.device) -> None:
         self._reference = reference
-        # A GPU answers a label out of range with an assertion that ends its context, so the CPU is asked first.
-        self._devices = list(dict.fromkeys([torch.device("cpu"), device]))
+        # A GPU refuses a value out of range by an assertion that ends its context, so the CPU is used if it will do.
+        self._gpu = device if device.type == "cuda" else None
 
     def completed(self, signature: Signature, rank: int, width: int) -> Signature | None:
         """The signature with what the reference shows of itself, or None if it refuses such arguments."""
         shape = (*(2,) * (rank - 2), *(5 + (width == 5),) * (rank > 1), width)
-        for device in self._devices[:1] if signature.has_labels else self._devices:
-            self._device = device
-            if results := self._call(self._values(signature, shape)):
-                break
-        else:
+        self._device = torch.device("cpu")
+        if self._gpu and not signature.has_labels and not self._call(self._values(signature, shape, inputs.HARMLESS)):
+            self._device = self._gpu
+        if not (results := self._call(self._values(signature, shape))):
             return None
         step = next((step for step in _WIDTH_STEPS if self._takes_steps(signature, shape, step)), None)
         signature = dataclasses.replace(
@@ -223,8 +222,8 @@ class _Probe:
         pairs = zip(part, wanted, strict=True)
         return not any(differs(got, one, CLOSE, scale_of(one), one.dtype).any() for got, one in pairs)
 
-    def _values(self, signature: Signature, shape: Shape) -> list[Any]:
-        values = inputs.build(signature, shape, inputs.uneven).values(signature).values()
+    def _values(self, signature: Signature, shape: Shape, pattern: inputs.Pattern = inputs.uneven) -> list[Any]:
+        values = inputs.build(signature, shape, pattern).values(signature).values()
         return [value.to(self._device) if isinstance(value, Tensor) else value for value in values]
 
     def _call(self, values: list[Any]) -> tuple[Tensor, ...] | None:

@@ -88,6 +88,9 @@ def constants(values: Sequence[float]) -> Pattern:
     return pattern
 
 
+HARMLESS = constants([0.5])  # within the domain of nearly any function
+
+
 def only_for(chosen: int, pattern: Pattern, others: Pattern) -> Pattern:
     return lambda shape, number: (pattern if number == chosen else others)(shape, number)
 

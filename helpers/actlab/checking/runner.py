@@ -20,7 +20,7 @@ from . import failure, gpu_errors, inputs
 from .agreement import ROUGH, Expected, ReferenceRefused, Tolerance, Unjudgeable, scale_of
 from .failure import CallFailed, ContextLost, Failure
 from .inputs import Case
-from .problem import Function, Problem
+from .problem import Function, ModelProblem, Problem
 
 _CPU = torch.device("cpu")
 _MOST_MADE_ON_CPU = 10_000_000  # elements. Made there, inputs and so reports are the same on every machine.
@@ -76,7 +76,7 @@ class Runner:
         self, case: Case, tolerance: Tolerance = ROUGH, *, reverse: bool = False, derived: Derived | None = None
     ) -> Failure | None:
         """Raises ReferenceRefused, and the candidate is then not called."""
-        self._screen(case, derived)
+        self.screen(case, derived)
         arguments = self.arguments(case)
         expected = self.expected(arguments, derived)
         try:
@@ -95,16 +95,19 @@ class Runner:
         reference = self.problem.functions(self.main(arguments))[1]
         return Expected(derived.of(reference) if derived else reference, list(arguments.values()))
 
-    def _screen(self, case: Case, derived: Derived | None) -> None:
+    def screen(self, case: Case, derived: Derived | None = None) -> None:
         """A GPU refuses a value out of range by an assertion that ends its context, so the CPU is asked first."""
-        is_at_risk = self.signature.has_labels or not self.signature.is_resizable
+        is_known = self.signature is self.problem.task.signature
+        is_layer = isinstance(self.problem, ModelProblem) and self.signature.is_resizable  # and slow on a CPU
+        is_at_risk = self.signature.has_labels or not (is_known or is_layer)
         if self.device.type == "cuda" and is_at_risk and math.prod(case.shape) <= 1 << 20 and self._runs_on_cpu:
             self.expected(self.arguments(case, _CPU), derived)
 
     @functools.cached_property
     def _runs_on_cpu(self) -> bool:
+        harmless = self.problem.case((2, 8), inputs.HARMLESS) if self.signature.is_resizable else self.ordinary[0]
         try:
-            self.expected(self.arguments(self.ordinary[0], _CPU))
+            self.expected(self.arguments(harmless, _CPU))
         except ReferenceRefused:
             return False
         return True

@@ -63,7 +63,10 @@ def _load(project: Project, path: Path) -> Loaded:
         raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
     added = registration.operator_names() - before
     if not hasattr(library, f"PyInit_{path.stem}"):
-        return Loaded(registration.operators_in(path.stem, added), False, added)
+        operators = registration.operators_in(path.stem, added)
+        for operator in operators.values():
+            registration.skip_autograd(operator)
+        return Loaded(operators, False, added)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)

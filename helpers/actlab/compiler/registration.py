@@ -1,5 +1,6 @@
 """Makes a file's operator registrations safe to load: PyTorch aborts the process on a bad one."""
 
+import functools
 import re
 
 import torch
@@ -43,6 +44,18 @@ def _in_registration(code: str, position: int) -> bool:
 
 def operator_names() -> frozenset[str]:
     return frozenset(torch._C._dispatch_get_all_op_names())
+
+
+@functools.cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "IMPL")
+
+
+def skip_autograd(operator: torch._ops.OpOverload) -> None:
+    """Gradients are dealt with before a built operator is called, and PyTorch's fall-back costs half a microsecond."""
+    keys = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
+    if not any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys):
+        _library(operator.namespace).impl(operator, torch.library.fallthrough_kernel, "Autograd")
 
 
 def operators_in(namespace: str, names: frozenset[str]) -> dict[str, torch._ops.OpOverload]:

@@ -49,13 +49,13 @@ class Operator(CustomOpDef):
             type(x) is Tensor
             and x.is_cuda
             and (on_gpu := self._on_gpu)
-            and not (kwargs or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+            and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
             and current_session() is None
         ):
-            if len(args) == 1 and not x.requires_grad and forward_ad._current_level < 0:
+            if len(args) == 1 and not (kwargs or x.requires_grad) and forward_ad._current_level < 0:
                 return on_gpu(x)
-            if not needs_gradients(*args):
-                return on_gpu(*args)
+            if not needs_gradients(*args, *kwargs.values()):
+                return on_gpu(*args, **kwargs)
         return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -50,3 +50,10 @@ def _output(name: str, x: Tensor, *rest: Any) -> Tensor:
         row.expand(x.shape)  # raises if it does not fit
         dtype = torch.promote_types(dtype, row.dtype)
     return torch.empty_like(x, dtype=dtype)
+
+
+relu = activation("relu", saves_signs=True)
+leaky_relu = activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
+selu = activation("selu")
+swish = activation("swish")
+fused_chain = activation("fused_chain", "Tensor add_value")

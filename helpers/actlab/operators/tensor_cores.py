@@ -5,12 +5,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import functional
 from . import split_product
 from .definition import Definition
 from .gradients import Rule
 from .operator import Operator
-from .packaged import packaged
+from .packaged import fused_chain, packaged
+
+
+def is_plain_linear(layer: torch.nn.Module) -> bool:
+    """Whether calling it is x @ weight.T + bias and no more, which an adapter or a hook would change."""
+    hooks = [layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks]
+    return type(layer).forward is torch.nn.Linear.forward and "forward" not in layer.__dict__ and not any(hooks)
 
 
 def applies(x: Tensor, weight: Tensor) -> bool:
@@ -26,27 +31,27 @@ def applies(x: Tensor, weight: Tensor) -> bool:
         and weight.numel() > 0
         and not torch.is_autocast_enabled(x.device.type)
         # When tracing, the operator decides at run time, so that a dynamic batch stays one graph.
-        and (torch.compiler.is_compiling() or (split_product.is_faster(x, weight) and not _is_transformed()))
+        and (torch.compiler.is_compiling() or (split_product.is_faster(x, weight) and not _is_transformed(weight)))
     )
 
 
-def _is_transformed() -> bool:
+def _is_transformed(weight: Tensor) -> bool:
     """Under forward mode or torch.func, the plain product has derivatives that the operator below lacks."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    is_subclass = type(weight) not in (Tensor, torch.nn.Parameter)  # a quantized weight has a product of its own
+    return is_subclass or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
-def linear_chain(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor) -> Tensor:
+def can_fuse_chain(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor) -> bool:
+    """Not in training, where backward needs the sum before the chain."""
     may_train = torch.is_grad_enabled() and any(one.requires_grad for one in (x, weight, bias, add_value))
-    if may_train or add_value.dtype != x.dtype or add_value.dim() > x.dim():
-        return functional.fused_chain(_split_linear(x, weight, bias, None), add_value)  # backward needs the sum
-    return _split_linear(x, weight, bias, add_value)
+    return not may_train and add_value.dtype == x.dtype and add_value.dim() <= x.dim()
 
 
 def _run(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None) -> Tensor:
     with torch.no_grad():
         if not split_product.is_faster(x, weight):
             product = F.linear(x, weight, bias)
-            return product if add_value is None else functional.fused_chain(product, add_value)
+            return product if add_value is None else fused_chain(product, add_value)
         ops = packaged("tensor_cores", x.device)
         halves = split_product.split(ops, weight, is_weight=True)
         return split_product.split_linear(ops, x, halves, bias, add_value).detach()
@@ -71,4 +76,4 @@ def _backward(
 
 _SCHEMA = torch._C.parse_schema("split_linear(Tensor x, Tensor weight, Tensor bias, Tensor? add_value) -> Tensor")
 _RULE = Rule("split_linear", _run, _backward, is_composite=True)
-_split_linear = Operator("actlab", Definition(_SCHEMA, _RULE, gradients=3, fake=_output, takes_a_batch=True))
+split_linear = Operator("actlab", Definition(_SCHEMA, _RULE, gradients=3, fake=_output, takes_a_batch=True))
