@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broadcast_input.cuh"
-#include "elementwise_kernel.cuh"
+#include "dense_input.cuh"
 
 namespace actlab {
 

@@ -65,6 +65,7 @@ class BuiltFunction:
     def __init__(self, extension: Extension, name: str) -> None:
         self.extension, self.__name__ = extension, name
         self.on_gpu: Callable[..., Any] | None = None  # the bare function, once it has been built
+        self.handle: Any = None  # and the dispatcher's, for an operator
 
     def __repr__(self) -> str:
         return f"<function {self.__name__} of {self.extension.project.name}>"
@@ -78,6 +79,7 @@ class BuiltFunction:
         if session:
             self._dry_run(args, kwargs)
         function = self.extension.built(Target.GPU).members[self.__name__]
+        self.handle = getattr(function, "_handle", None)
         self.on_gpu = getattr(function, "_op", function)  # skips a layer of Python
         return function(*args, **kwargs)
 

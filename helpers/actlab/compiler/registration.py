@@ -52,7 +52,7 @@ def _library(namespace: str) -> torch.library.Library:
 
 
 def skip_autograd(operator: torch._ops.OpOverload) -> None:
-    """Gradients are dealt with before a built operator is called, and PyTorch's fall-back costs half a microsecond."""
+    """Gradients are dealt with before a built operator is called, so it can skip PyTorch's fall-back for them."""
     keys = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
     if not any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys):
         _library(operator.namespace).impl(operator, torch.library.fallthrough_kernel, "Autograd")

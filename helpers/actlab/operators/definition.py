@@ -11,6 +11,8 @@ from torch._C import FunctionSchema
 from ..compiler.extension import BuiltFunction, Extension
 from .gradients import Rule, with_layout
 
+_NUMBER = torch._C.UnionType([torch._C.NumberType.get(), torch._C.BoolType.get()])
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -63,6 +65,3 @@ def bind(schema: FunctionSchema, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         value.item() if isinstance(value, Tensor) and one.type.isSubtypeOf(_NUMBER) else value  # it gets no gradient
         for one, value in zip(arguments, values, strict=True)
     ]
-
-
-_NUMBER = torch._C.UnionType([torch._C.NumberType.get(), torch._C.BoolType.get()])

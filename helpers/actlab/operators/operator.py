@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _dispatch_call_boxed, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.library import CustomOpDef
@@ -16,6 +16,14 @@ from ..emulator.session import current_session
 from . import dispatcher, shapes
 from .definition import Definition, bind, is_tensor
 from .gradients import as_tuple, needs_gradients
+
+
+def _are_plain(values: tuple[Any, ...]) -> bool:
+    """Whether none needs a gradient, or can override the call."""
+    for value in values:  # noqa: SIM110 (a generator takes twice as long)
+        if value.requires_grad if type(value) is Tensor else type(value) not in (float, int):
+            return False
+    return True
 
 
 class Operator(CustomOpDef):
@@ -33,6 +41,7 @@ class Operator(CustomOpDef):
         self._takes_a_tensor = bool(self._arguments) and is_tensor(self._arguments[0])
         self.saves_signs = definition.rule.with_signs is not None
         self._on_gpu: Callable[..., Any] | None = None
+        self._handle: Any = None
         self._surprise: str | None = None  # a result that was seen not to be shaped like x
         self._register(namespace)
 
@@ -48,14 +57,19 @@ class Operator(CustomOpDef):
         if (
             type(x) is Tensor
             and x.is_cuda
-            and (on_gpu := self._on_gpu)
-            and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
-            and current_session() is None
+            and self._on_gpu
+            and not (
+                _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing() or current_session()
+            )
         ):
-            if len(args) == 1 and not (kwargs or x.requires_grad) and forward_ad._current_level < 0:
-                return on_gpu(x)
+            if (
+                not (kwargs or x.requires_grad)
+                and forward_ad._current_level < 0
+                and (len(args) == 1 or _are_plain(args))
+            ):
+                return _dispatch_call_boxed(self._handle, *args)
             if not needs_gradients(*args, *kwargs.values()):
-                return on_gpu(*args, **kwargs)
+                return self._on_gpu(*args, **kwargs)
         return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -74,7 +88,7 @@ class Operator(CustomOpDef):
         else:
             result = self._definition.rule(*bind(self._definition.schema, args, kwargs))
         if self._on_gpu is None:
-            self._on_gpu = getattr(self._bare, "on_gpu", None)
+            self._handle, self._on_gpu = getattr(self._bare, "handle", None), getattr(self._bare, "on_gpu", None)
             self._note_shapes(x, result)
         return result
 
