@@ -27,7 +27,7 @@ record:
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "actlab needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(if $(wildcard $(READY)),rm $(READY),$(PYTHON) -m venv --clear .venv)
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	PYTHONPATH=helpers $(BIN)/python -m maintenance.install_nvcc
 	$(BIN)/python -m actlab doctor
 	touch $(READY)

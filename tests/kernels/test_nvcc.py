@@ -13,6 +13,7 @@ from actlab.notebook import ptx
 from support import ROOT, environment
 
 
+@pytest.mark.slow
 @pytest.mark.nvcc
 @pytest.mark.parametrize("path", sorted((ROOT / "kernels").glob("*.cu")), ids=lambda path: path.name)
 def test_compiles_for_the_oldest_and_the_measured_architecture(path):
