@@ -11,6 +11,7 @@ dependencies:
   - cxx-compiler
   - ninja
   - numpy
+  - cloudpickle
   - setuptools
   - matplotlib-base
   - jupyterlab
