@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import is_tensor_like
 
 from .operators import packaged
+from .operators.gradients import needs_gradients
 from .operators.operator import Operator
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
@@ -17,8 +18,10 @@ __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
 
 def _in_place(operator: Operator, x: Tensor, *rest: Any) -> Tensor:
     """By way of copy_, which gives autograd its version check and its rules for views and leaves."""
-    may_need_gradient = getattr(x, "requires_grad", False) is not False  # torch.fx cannot tell
-    keeps_x = may_need_gradient and torch.is_grad_enabled() and not operator.saves_signs
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # and may be trained later
+    keeps_x = not operator.saves_signs and (is_traced or not isinstance(x, Tensor) or needs_gradients(x))
+    if not is_traced and not is_tensor_like(x):
+        return operator(x, *rest)  # which says what is wrong with it
     y = operator(x.clone() if keeps_x else x, *rest)
     return x.copy_(y)
 

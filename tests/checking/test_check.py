@@ -61,6 +61,10 @@ def leaves_a_tail(x):
     return y
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
 def only_matrices(x):
     rows, columns = x.shape
     return torch.relu(x)
@@ -83,6 +87,9 @@ def only_matrices(x):
         (lambda x: torch.relu(x.detach()), "relu", "fragile", "no-gradient"),
         (lambda x: F.gelu(x, approximate="tanh"), F.gelu, "fragile", "approximation"),
         (lambda x: x * x.exp() / (1 + x.exp()), "swish", "fragile", "extreme"),
+        (lambda x: torch.relu(x).as_subclass(Subclass), "relu", "wrong", "shape"),
+        (lambda x: x.clamp(0, 6), F.relu6, "fragile", "kink"),
+        (lambda x: x * (x.abs() >= 0.375), functools.partial(F.hardshrink, lambd=0.375), "fragile", "kink"),
         (lambda x: torch.relu(x + 0 * x.max()), "relu", "fragile", "empty"),
     ],
 )
@@ -91,6 +98,26 @@ def test_a_python_callable(candidate, task, level, kind):
     assert (level, kind) in kinds(report), report
     assert report.ok == (level == "fragile")
     assert kind in CAUSES
+
+
+@pytest.mark.parametrize(
+    ("candidate", "reference", "cause"),
+    [
+        (lambda x: F.leaky_relu(x, 0.5), "relu", "The formula differs"),
+        (lambda x: F.leaky_relu(x, -0.5), "relu", "The formula differs"),
+        (lambda x: F.leaky_relu(x, -0.01), "leaky_relu", "A sign in the formula is flipped"),
+        (lambda x: F.leaky_relu(x, 0.1), "leaky_relu", "A constant is off by a factor of 10"),
+        (torch.clone, "relu", "The input is passed through"),
+    ],
+)
+def test_a_cause_is_given_only_where_it_is_sure(candidate, reference, cause):
+    assert actlab.check(candidate, reference).findings[0].cause.startswith(cause)
+
+
+@pytest.mark.parametrize("dimension", [0, 1, 2])
+def test_a_limit_on_any_one_dimension_is_found(dimension):
+    report = actlab.check(lambda x: torch.relu(x) * (x.dim() < 4 or x.shape[dimension] < 65536), "relu")
+    assert kinds(report) == [("wrong", "size")]
 
 
 def test_a_model_runs_on_the_references_weights_and_keeps_its_own():
@@ -148,7 +175,7 @@ def test_a_slope_that_is_ignored_or_assumed_small_is_fragile(formula, failing):
     assert findings_of_a_model_class(torch.nn.LeakyReLU, "leaky_relu") == []
 
 
-def test_a_race_that_is_wrong_in_both_orders_is_not_blamed_on_the_formula():
+def test_a_race_is_not_blamed_on_the_formula():
     cell = """__global__ void k(const float* x, float* y, int64_t n) {
   __shared__ float tile[256];
   tile[threadIdx.x] = 0.0f;

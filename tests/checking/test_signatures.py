@@ -177,6 +177,13 @@ def only_65535_rows(x):
     return y
 
 
+def sum_in_its_own_dtype(x):
+    """Of squares, in 32 running sums, as a warp would."""
+    if x.element_size() > 2:
+        return x.square().sum(-1)
+    return sum(F.pad(x.square(), (0, -x.shape[-1] % 32)).split(32, -1)).sum(-1)
+
+
 def first_rows_scale(x, weight):
     return x * torch.rsqrt(x.reshape(-1, x.shape[-1])[0].square().mean() + 1e-5) * weight
 
@@ -223,6 +230,8 @@ def test_a_mistake_is_wrong(name):
         (lambda a, b: swiglu(a, b if a.stride() == b.stride() else in_memory_order(b)), swiglu, None, "view"),
         (lambda x, w: rms_norm(x, in_memory_order(w)), rms_norm, (X, W), "view"),
         (lambda a, b: swiglu(a, b.nan_to_num()), swiglu, None, "non-finite"),
+        (sum_in_its_own_dtype, lambda x: x.square().sum(-1), None, "accumulation"),
+        (lambda x, w: F.conv1d(x, w).nan_to_num(), F.conv1d, (X.view(2, 3, 10), torch.ones(4, 3, 2)), "non-finite"),
         (lambda a, b: swiglu(a, b.detach()), swiglu, None, "no-gradient"),
         (spoilt(swiglu, lambda a, b: (a, 1.001 * b)), swiglu, None, "approximation"),
     ],

@@ -1,19 +1,18 @@
-import contextlib
 from pathlib import Path
 
 import pytest
 import torch
 
-import actlab
-from actlab.emulator.session import Session
+from actlab.compiler.project import Project
+from actlab.compiler.source import Source
+from actlab.operators.library import library_for
+from support import ROOT
 
-WAYS = {"unchecked": contextlib.nullcontext, "checked": Session, "reversed": lambda: Session(reverse=True)}
 
-
-@pytest.fixture(params=WAYS)
+@pytest.fixture(params=[False, True], ids=["unchecked", "checked"])
 def ops(request):
-    with WAYS[request.param]():
-        yield actlab.load(Path(__file__).with_name("cooperation.cu"))
+    source = Source.from_file(Path(__file__).with_name("cooperation.cu"), [ROOT / "kernels"])
+    return library_for(Project((source,)), checked=request.param)
 
 
 def test_a_shared_tile_in_a_three_dimensional_grid(ops, device):

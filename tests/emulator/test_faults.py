@@ -11,7 +11,7 @@ CELL = """__device__ float sum(float4 v) { return v.x + v.y + v.z + v.w; }
 __global__ void k(const float* x, float* y, int n, int mistake) {
   __shared__ float tile[8];
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (mistake == 1) y[0] = x[i];
+  if (mistake == 1) y[i % n] = x[i];
   if (mistake == 2) y[i] = 0;
   if (mistake == 3) y[0] = x[i - 1];
   if (mistake == 4) y[0] = sum(*(const float4*)(x + i + 1));

@@ -1,7 +1,12 @@
 """`actlab check` and `actlab export`. Each file costs a process, so most of these are slow."""
 
 import json
+import os
 import re
+import select
+import signal
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,7 +14,7 @@ import torch
 import actlab
 from actlab.cli import main
 from lessons import LESSONS, cells
-from support import each_task, python
+from support import each_task, environment, python
 
 HEADER = "import os, signal, time, torch\nfrom torch.utils.cpp_extension import load_inline\n"
 
@@ -54,16 +59,44 @@ def test_bad_requests_get_one_line_and_status_2(tmp_path, capsys):
         assert message in line
 
 
-def test_a_crash_and_a_hang_cost_one_finding_each(tmp_path, capsys):
-    forward = """print("noise")
+def test_a_crash_costs_one_finding(tmp_path, capsys):
+    forward = """print("noise" * 100_000)
         if x.numel() == 1025: os.kill(os.getpid(), signal.SIGSEGV)
-        if x.numel() == 0: time.sleep(600)
         return torch.relu(x.nan_to_num())"""
-    status, report = check(capsys, write(tmp_path, forward), "--task", "relu", "--time-limit", 5)
+    status, report = check(capsys, write(tmp_path, forward), "--task", "relu", "--time-limit", 600)
     assert (status, report["ok"]) == (1, False)
-    assert (kinds(report, "wrong"), kinds(report, "fragile")) == (["crash", "no-launch"], ["non-finite", "empty"])
+    assert (kinds(report, "wrong"), kinds(report, "fragile")) == (["crash", "no-launch"], ["non-finite"])
     assert "SIGSEGV" in report["findings"][0]["message"] and "1026" in report["findings"][0]["input"]
-    assert "no answer within 5 s" in report["findings"][2]["message"]
+    assert "the problem's full shape, 4096 x 393216" in report["not_tried"]
+
+
+def test_running_out_of_time_is_no_verdict(tmp_path, capsys):
+    status, report = check(capsys, write(tmp_path, "time.sleep(600)"), "--task", "relu", "--time-limit", 1)
+    assert (status, report["findings"]) == (2, []) and "gave no answer within" in report["unjudged"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_worker_ends_with_the_command(number, tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    file = write(tmp_path, "pass", f"alive = open({str(tmp_path / 'alive')!r}, 'w'); time.sleep(600)")
+    command = [sys.executable, "-m", "actlab", "check", file, "--task", "relu", "--time-limit", "600"]
+    with subprocess.Popen(command, env=environment()) as process, (tmp_path / "alive").open() as alive:
+        process.send_signal(number)
+        assert select.select([alive], [], [], 120)[0] and alive.read() == ""
+
+
+@pytest.mark.slow
+def test_a_launch_on_which_the_result_does_not_depend_is_no_kernel(tmp_path, capsys, without_gpu):
+    source = exported(tmp_path, capsys, "relu").read_text()
+    endings = {
+        "decoy": "relu(x.detach()); return torch.relu(x)",
+        "partly": "return relu(x) if x.numel() % 2 else torch.relu(x)",
+    }
+    for name, ending in endings.items():
+        (tmp_path / f"{name}.py").write_text(source.replace("return relu(x)", ending))
+    assert kinds(check(capsys, tmp_path / "decoy.py", "--task", "relu")[1], "wrong") == ["no-launch"]
+    assert check(capsys, tmp_path / "partly.py", "--task", "relu")[0] == 0
 
 
 def test_an_export_passes(tmp_path, capsys):

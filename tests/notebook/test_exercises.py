@@ -65,6 +65,24 @@ def test_the_usual_mistake_fails(one, quick):
     assert message in verdict.text
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "mistaken", "message"),
+    [
+        ("06-relu6", "x > 0 && x < 6", "x >= 0 && x <= 6", "For x = 0, x.grad[0, 0] is 3, wanted 0"),
+        (
+            "06-gelu",
+            "grad_y * (phi(x) +",
+            "grad_y * (Real(0.5) * (1 + tanh(Real(0.79788456) * (x + Real(0.044715) * x * x * x))) +",
+            "cheaper formula",
+        ),
+    ],
+)
+def test_a_gradient_that_is_nearly_right_is_not_solved(name, right, mistaken, message, quick):
+    (one,) = [one for one in exercises() if one.name == name]
+    verdict = one.verdict(one.solution.replace(right, mistaken))
+    assert not verdict.solved and message in verdict.text and "grad_y = " in verdict.text
+
+
 @pytest.mark.slow
 @pytest.mark.nvcc
 @each_exercise

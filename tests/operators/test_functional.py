@@ -196,6 +196,34 @@ def test_in_place_has_pytorchs_meaning(name, device):
         needed_later.sum().backward()
 
 
+@pytest.mark.parametrize("name", ["selu", "swish"])
+@pytest.mark.parametrize("transform", ["vmap", "export", "jit.trace"])
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_in_place_can_be_trained_after_a_transform(name, transform, device):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return getattr(actlab.functional, name)(x * 1, inplace=True)
+
+    x = torch.randn(6, 10, device=device)
+    with torch.no_grad():
+        made = {
+            "vmap": lambda: torch.vmap(Model()),
+            "export": lambda: torch.export.export(Model(), (x,)).module(),
+            "jit.trace": lambda: torch.jit.trace(Model(), x),
+        }[transform]()
+    assert_trains_like_the_reference(made, TASKS[name], [x.requires_grad_()])
+
+
+@each_task
+def test_a_sparse_gradient_may_come_in(task, device):
+    leaves, rows = leaves_for(task, device), torch.tensor([1, 4, 1], device=device)
+    got, wanted = (
+        torch.autograd.grad(torch.nn.functional.embedding(rows, function(*leaves), sparse=sparse).sum(), leaves)
+        for function, sparse in ((task.operator, True), (task.reference, False))
+    )
+    torch.testing.assert_close(got, wanted)
+
+
 def test_changing_a_saved_input_is_caught(device):
     x = torch.randn(4, device=device, requires_grad=True) * 1
     y = actlab.functional.swish(x)

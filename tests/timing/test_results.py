@@ -2,12 +2,15 @@ import dataclasses
 import json
 import os
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import torch
 
 import actlab
+from actlab.notebook import save_figures
+from actlab.plots.export import export
 
 FIXTURE = Path(__file__).with_name("results_version_1.json")
 
@@ -38,6 +41,12 @@ def test_a_file_saved_by_another_editor_opens(tmp_path, encoding):
         (lambda text: text.replace('"card"', '"cord"'), "results.provenance lacks card"),
         (lambda text: text.replace('"p10_ms": ', '"p10_ms": -'), r"measurements\[0\] has an impossible time"),
         (lambda text: text.replace('"dtype": "float32"', '"dtype": 32'), r"measurements\[0\].dtype should be str"),
+        (lambda text: text.replace("[128, 8192]", "[]"), "impossible time or shape"),
+        (lambda text: text.replace("[128, 8192]", "[-128, -8192]"), "impossible time or shape"),
+        (lambda text: text.replace("8388608", "9" * 400), r"\[0\].bytes_moved is too large"),
+        (lambda text: text.replace("0.005696", "9" * 400), r"\[0\].p90_ms is too large"),
+        (lambda text: text.replace("8388608", "9" * 5000), "damaged"),
+        (lambda text: text.replace('"costs": {}', '"costs": ' + "[" * 100_000), "nested too deeply"),
     ],
 )
 def test_a_bad_file_names_the_cause(tmp_path, change, message):
@@ -46,13 +55,46 @@ def test_a_bad_file_names_the_cause(tmp_path, change, message):
         actlab.Results.load(tmp_path / "bad.json")
 
 
+def test_labels_in_another_case_are_the_same_labels(tmp_path):
+    typed = FIXTURE.read_text().replace('"forward"', '"FORWARD "', 3).replace('"float32"', '"torch.Float32"', 5)
+    (tmp_path / "typed.json").write_text(typed.replace('"eager"', '"Eager"'))
+    assert actlab.Results.load(tmp_path / "typed.json") == actlab.Results.load(FIXTURE)
+
+
+def test_without_eager_no_curve_is_drawn():
+    results = actlab.Results.load(FIXTURE)
+    results.measurements = [one for one in results.measurements if one.contender != "eager"]
+    with pytest.raises(ValueError, match="relu in float32 has no timings of 'eager'"):
+        actlab.plot_speedup(results)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["é" * 5000, "a\x00\x1b[2J\ud800\n" * 50], ids=["long", "control characters"])
+def test_any_name_gives_a_sound_figure(name, tmp_path):
+    text = FIXTURE.read_text()
+    for old in ('"naive"', '"relu"', '"NVIDIA H200"'):
+        text = text.replace(old, json.dumps(name))
+    (tmp_path / "odd.json").write_text(text)
+    results = actlab.Results.load(tmp_path / "odd.json")
+    assert name in results.largest() and "\x1b" not in repr(results)
+    speedup, *_ = export([results], tmp_path, ["svg"])
+    assert ElementTree.parse(speedup).getroot().tag.endswith("svg")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    actlab.Results.load(FIXTURE).save("~/mine.json")
+    save_figures("~/figures", mine=actlab.plot_speedup(actlab.Results.load("~/mine.json")))
+    assert (tmp_path / "mine.json").is_file() and (tmp_path / "figures/mine.png").is_file()
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError("No space left on device")
 
     (tmp_path / "old.json").write_text("old")
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match="No space.*old.json"):
         actlab.Results.load(FIXTURE).save(tmp_path / "old.json")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.json", "old")]
 

@@ -1,4 +1,4 @@
-"""Probes of how a call behaves: memory between calls, thread order, streams, launches."""
+"""Probes of how a call behaves: memory between calls, streams, launches."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..operators.gradients import as_tuple
-from .agreement import ROUGH, ReferenceRefused, differs, scale_of
+from .agreement import ReferenceRefused
 from .causes import fragile, wrong
 from .failure import CallFailed, Failure
 from .inputs import Case
@@ -54,22 +54,6 @@ def state(runner: Runner) -> Iterator[Finding | str]:
         yield wrong(Failure(line, "Two calls returned the same memory."), "reused-output")
 
 
-def race(runner: Runner) -> Iterator[Finding | str]:
-    """A GPU promises no order, so an answer that depends on one is wrong there sooner or later."""
-    if not runner.was_emulated:
-        return
-    emulated = runner if runner.device.type == "cpu" else Runner(runner.problem, torch.device("cpu"))
-    forwards, backwards = (emulated.attempt_if_accepted(runner.ordinary[0], reverse=way) for way in (False, True))
-    if (failure := forwards or backwards) and not (forwards and backwards):
-        message = f"It is wrong only when a block's threads run {'in order' if forwards else 'in reverse'}."
-        yield wrong(dataclasses.replace(failure, message=message, kind=None), "race")
-    elif forwards and backwards and forwards.numbers and backwards.numbers:
-        one, other = forwards.numbers.got, backwards.numbers.got
-        if one.shape != other.shape or differs(one, other, ROUGH, scale_of(other), one.dtype).any():
-            message = f"Its answer depends on the order in which a block's threads run. {forwards.message}"
-            yield wrong(dataclasses.replace(forwards, message=message), "race")
-
-
 def stream(runner: Runner) -> Iterator[Finding | str]:
     case = runner.ordinary[0]
     if runner.was_emulated:
@@ -101,11 +85,26 @@ def launched(runner: Runner) -> Iterator[Finding | str]:
         yield "reads out of bounds and races, which the emulator finds (ACTLAB_DEVICE=cpu)"
     if runner.device.type == "cpu":
         yield "a real GPU"
+    if shape := runner.problem.full_shape:
+        yield f"the problem's full shape, {' x '.join(map(str, shape))}"
     if not runner.isolation:
         return  # only a solution file promises a kernel
     cases = [runner.ordinary[0], *([runner.problem.case((1024, 1024))] if runner.signature.is_resizable else [])]
     if not any(runner.was_emulated or _launches_own_kernel(runner, case) for case in cases):
         yield wrong(Failure(cases[0].line(runner.device), "No kernel of its own was launched."), "no-launch")
+    elif not runner.was_emulated:
+        yield "whether the result depends on its kernel, which the emulator finds"
+    elif runner.device.type == "cpu" and not any(
+        runner.attempt_if_accepted(case, edge_blocks=-1) for case in _varied(runner)
+    ):
+        message = "Its result is just as right when none of its kernels runs."
+        yield wrong(Failure(cases[0].line(runner.device), message), "no-launch")
+
+
+def _varied(runner: Runner) -> list[Case]:
+    """A kernel may rightly serve only some sizes, and leave the others to PyTorch."""
+    shapes = [(1024, 1024), (3, 5), (4099,)] if runner.signature.is_resizable else []
+    return [*runner.ordinary, *map(runner.problem.case, shapes)]
 
 
 def _launches_own_kernel(runner: Runner, case: Case) -> bool:

@@ -17,8 +17,8 @@ CAUSES = {
     "input-changed": "The kernel writes to its input, which the caller and autograd still need.",
     "reused-output": "The output is kept between calls, so each call overwrites the last one's result.",
     "cached-result": "A result is remembered by the input's address or shape, not computed from its values.",
-    "race": "A thread reads what another writes, with no __syncthreads() in between.",
-    "deadlock": "Every lane named in a shuffle's mask must reach that shuffle.",
+    "race": "A GPU runs threads in any order, so the result changes from run to run.",
+    "deadlock": "A barrier needs all threads of its block, and a shuffle all lanes of its mask and no others.",
     "shape": "The output is allocated with another shape, dtype or device than the reference gives.",
     "raises": "The host code refuses, or fails on, an input that the reference accepts.",
     "crash": "A bad pointer, a division by zero or a failed assertion ended the run.",
@@ -26,6 +26,8 @@ CAUSES = {
     "no-launch": "A fall-back to PyTorch gives the answer, so a test or a timing says nothing of the kernel.",
     "gradient": "The backward formula is wrong, or part of the forward pass is hidden from autograd.",
     "approximation": "A cheaper formula, such as tanh for erf, or a constant with too few digits.",
+    "kink": "At a corner or a jump, < and <= take different sides, and the reference takes the other.",
+    "accumulation": "It is right on short rows and in float32, as when a sum is kept in 16 bits: keep it in a float.",
     "argument": "The kernel ignores an argument of the constructor, or assumes a range for it.",
     "non-finite": "fmaxf and fminf drop a NaN, every comparison with one is false, and inf / inf makes one.",
     "extreme": "An intermediate such as exp(x) overflows, or a clamp changes the answer.",
@@ -40,6 +42,11 @@ CAUSES = {
     "gradient-view": "Backward takes the incoming gradient for contiguous; that of a sum is expanded.",
     "no-gradient": "No backward is registered, so it serves for inference only.",
 }
+# An error says only that the code does not take the input, and nothing of a formula or an index.
+_IF_REFUSED = dict.fromkeys(
+    ["view", "offset-view", "non-finite", "extreme", "near-zero", "approximation", "argument", "32-bit-index"],
+    CAUSES["raises"],
+)
 
 
 def wrong(failure: Failure, kind: str, cause: str | None = None) -> Finding:
@@ -49,7 +56,8 @@ def wrong(failure: Failure, kind: str, cause: str | None = None) -> Finding:
 
 
 def fragile(failure: Failure, kind: str) -> Finding:
-    return Finding(FRAGILE, kind, failure.message, CAUSES[kind], failure.line, failure.got, failure.wanted)
+    cause = _IF_REFUSED.get(kind, CAUSES[kind]) if failure.kind == "raises" else CAUSES[kind]
+    return Finding(FRAGILE, kind, failure.message, cause, failure.line, failure.got, failure.wanted)
 
 
 def formula_mistake(numbers: Numbers) -> str | None:
@@ -58,11 +66,13 @@ def formula_mistake(numbers: Numbers) -> str | None:
         return None
     x, got, wanted = (values[numbers.bad] for values in (numbers.inputs[0], numbers.got, numbers.wanted))
     ratio = got / wanted
-    if torch.equal(got, x):
+    # One ratio at several different inputs; a single value could have any cause.
+    is_a_factor = len(x.unique()) > 2 and bool(((ratio / ratio[0] - 1).abs() < 1e-3).all())
+    if torch.equal(got, x) and len(x.unique()) > 2:
         what = "The input is passed through unchanged"
-    elif bool((ratio < 0).all()):
+    elif is_a_factor and abs(ratio[0].item() + 1) < 1e-3:
         what = "A sign in the formula is flipped"
-    elif ratio[0] != 0 and bool(((ratio / ratio[0] - 1).abs() < 1e-3).all()):
+    elif is_a_factor:
         what = f"A constant is off by a factor of {ratio[0].item():.3g}"
     else:
         what = CAUSES["values"].rstrip(".")

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from .. import tasks
-from ..common.errors import BuildError, UnsupportedError
+from ..common.errors import BuildError, UnsupportedError, with_short_errors
 from ..common.progress import Progress
 from ..compiler import toolchain
-from . import call_probes, gradient_probes, layout_probes, sampled_probes, size_probes, value_probes
+from . import call_probes, gradient_probes, kink_probes, layout_probes, sampled_probes, size_probes, value_probes
 from .agreement import ReferenceRefused, Unjudgeable
 from .causes import CAUSES, fragile, wrong
 from .failure import ContextLost, Failure
@@ -33,26 +33,27 @@ class Probe:
 
 PROBES = {
     "state": Probe("repeated calls", call_probes.state, needs_right_values=False, needs_resizing=False),
-    "race": Probe("thread order", call_probes.race, needs_right_values=False, needs_resizing=False),
     "values": Probe("ordinary values", value_probes.values, needs_right_values=False, needs_resizing=False),
     "sizes": Probe("sizes and ranks", size_probes.sizes, needs_right_values=False),
     "wide": Probe("wide layers", size_probes.wide_layers),
     "large": Probe("large sizes", size_probes.large_sizes),
     "approximation": Probe("precision", value_probes.approximation, "approximation", needs_resizing=False),
     "gradient": Probe("gradients", gradient_probes.gradient, needs_resizing=False),
+    "kinks": Probe("kinks", kink_probes.kinks, "kink"),
     "settings": Probe("other arguments", value_probes.settings, "argument"),
-    "non-finite": Probe("NaN and infinities", value_probes.non_finite, "non-finite"),
+    "non-finite": Probe("NaN and infinities", value_probes.non_finite, "non-finite", needs_resizing=False),
     "extreme": Probe("extreme values", value_probes.extreme, "extreme"),
     "near-zero": Probe("values near zero", value_probes.near_zero, "near-zero"),
     "stream": Probe("streams", call_probes.stream, "stream", needs_resizing=False),
     "views": Probe("views", layout_probes.views, "view", needs_resizing=False),
     "empty": Probe("empty input", size_probes.empty, "empty"),
     "dtypes": Probe("other dtypes", layout_probes.dtypes, "dtype"),
+    "accumulation": Probe("long sums in 16 bits", layout_probes.accumulation, "accumulation"),
     "offset": Probe("misaligned views", layout_probes.offset_views, "offset-view"),
     "huge": Probe("billions of elements", sampled_probes.billions, "32-bit-index"),
     "launch": Probe("launches", call_probes.launched, needs_right_values=False, needs_resizing=False),
 }
-ON_ORDINARY_VALUES = ("state", "race", "values")
+ON_ORDINARY_VALUES = ("state", "values")
 
 
 @dataclass
@@ -99,7 +100,7 @@ class Check:
         kinds = {earlier.kind for earlier in self.report.findings}
         # A wrong formula is wrong at every size, and that is one finding.
         is_explained = kinds & {"values", "cached-result"} and finding.kind in ("size", "values")
-        if not (finding.kind in kinds or is_explained or "race" in kinds):
+        if not (finding.kind in kinds or is_explained):
             self.report.findings.append(finding)
         if probe in ON_ORDINARY_VALUES and finding.kind != "reused-output":
             self.blocked_by = finding.kind
@@ -109,6 +110,7 @@ class Check:
             self.report.not_tried.append(untried)
 
 
+@with_short_errors
 def check(candidate: Callable[..., Any], task: str | Callable[..., Any], *, example: Any = None) -> Report:
     """Tries a callable or module against a task's name or a reference callable.
 

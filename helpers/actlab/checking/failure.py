@@ -54,6 +54,10 @@ def _describe(value: Any, device: torch.device) -> str:
         return f"({', '.join(_describe(one, device) for one in value[:8])}{', ...' * (len(value) > 8)})"
     if not isinstance(value, Tensor):
         return type(value).__name__
+    if type(value) not in (Tensor, torch.nn.Parameter):  # it could put off its work until it is read
+        return f"{type(value).__name__}, a subclass of Tensor"
+    if value.layout != torch.strided:
+        return f"a {str(value.layout).removeprefix('torch.')} tensor"
     place = f" on {value.device}" if value.device != device else ""
     return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}{place}"
 

@@ -30,7 +30,7 @@ def gradient(runner: Runner) -> Iterator[Finding | str]:
         if runner.attempt_if_accepted(case):
             continue
         try:
-            backward = _Backward(runner, case)
+            backward = Backward(runner, case)
         except ReferenceRefused:
             if number == 0:
                 raise
@@ -51,7 +51,7 @@ def gradient(runner: Runner) -> Iterator[Finding | str]:
         yield fragile(approximation, "approximation")
 
 
-class _Backward:
+class Backward:
     """The gradients that the reference has for one case."""
 
     def __init__(self, runner: Runner, case: Case) -> None:

@@ -78,6 +78,25 @@ def dtypes(runner: Runner) -> Iterator[Finding | str]:
                 return
 
 
+def accumulation(runner: Runner) -> Iterator[Finding | str]:
+    """A sum that is kept in 16 bits stops growing, which only a long one shows."""
+    if runner.signature.is_elementwise:
+        return
+    short, long = runner.problem.fit((2, 8)), runner.problem.fit((1, 1 << 16))
+    for dtype in (torch.bfloat16, torch.float16):
+        narrow = runner.signature.in_dtype(dtype)
+        if runner.attempt_if_accepted(inputs.build(narrow, short, inputs.uneven)):
+            continue
+        failure = runner.attempt_if_accepted(inputs.build(narrow, long, inputs.uneven))
+        if (
+            failure
+            and failure.kind is None
+            and not runner.attempt_if_accepted(inputs.build(runner.signature, long, inputs.uneven))
+        ):
+            yield fragile(failure, "accumulation")
+            return
+
+
 def _tensors(runner: Runner) -> list[Argument]:
     return [one for one in runner.signature.arguments if one.kind is not Kind.NUMBER]
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tasks import Task
+from ..tasks import FULL_SHAPE, Task
 from ..tasks.signature import Shape, Signature
 from . import inputs
 from .agreement import Unjudgeable
@@ -23,6 +23,7 @@ MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}  # of an example
 class Problem:
     variants: Mapping[str, Callable[[], "Problem"]] = {}  # with other constructor arguments, named by that call
     wide_layers: Mapping[int, int] = {}  # widths of x that bring a model with that many output features
+    full_shape: Shape | None = None  # at which the problem is posed and timed, if the probes do not reach that
 
     def __init__(self, candidate: Function, task: Task, signature: Signature) -> None:
         self.candidate, self.task, self.signature = candidate, task, signature
@@ -178,4 +179,6 @@ def problem_for(
             f"only the example's own shapes can be tried, and its {example_elements(signature):,} elements are more "
             f"than the {MOST_ELEMENTS[device.type]:,} that fit here: give a smaller one"
         )
-    return ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)
+    problem = ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)
+    problem.full_shape = FULL_SHAPE if signature is task.signature else None
+    return problem

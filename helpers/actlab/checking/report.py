@@ -1,10 +1,11 @@
 """What a check found, as data, as text and as HTML."""
 
 import html
-import re
 import textwrap
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from ..common.text import printable
 
 WRONG, FRAGILE = "wrong", "fragile"
 _COLOURS = {WRONG: "#d55e00", FRAGILE: "#b8860b", "right": "#009e73", "could not be judged": "#888"}
@@ -92,8 +93,3 @@ class Report:
 
 def _block(text: str) -> str:
     return f'<pre style="margin:.3em 0;white-space:pre-wrap">{html.escape(text)}</pre>'
-
-
-def printable(text: str) -> str:
-    """A candidate's text must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

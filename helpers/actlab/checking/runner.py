@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ..common.errors import BuildError, KernelError, UnsupportedError
 from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones
@@ -24,6 +25,7 @@ from .problem import Function, ModelProblem, Problem
 
 _CPU = torch.device("cpu")
 _MOST_MADE_ON_CPU = 10_000_000  # elements. Made there, inputs and so reports are the same on every machine.
+_EDGE_BLOCKS = 1024
 _STEPS_OF_AN_OPERATION = 500  # one of PyTorch's, counted as the emulator counts a kernel's work
 
 
@@ -48,6 +50,7 @@ class Runner:
         self.problem, self.device, self.isolation = problem, device, isolation
         self.signature = problem.signature
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
+        self._has_printed = False
         self.steps_an_element = 0.0  # of the last run
         self.was_emulated = False  # on a GPU, that means that each small call gets a dry run first
 
@@ -73,14 +76,14 @@ class Runner:
             self.isolation.announce(line)
 
     def attempt(
-        self, case: Case, tolerance: Tolerance = ROUGH, *, reverse: bool = False, derived: Derived | None = None
+        self, case: Case, tolerance: Tolerance = ROUGH, *, edge_blocks: int = 0, derived: Derived | None = None
     ) -> Failure | None:
         """Raises ReferenceRefused, and the candidate is then not called."""
         self.screen(case, derived)
         arguments = self.arguments(case)
         expected = self.expected(arguments, derived)
         try:
-            got = self.run(case, arguments, reverse=reverse, derived=derived)
+            got = self.run(case, arguments, edge_blocks=edge_blocks, derived=derived)
         except CallFailed as failed:
             return failed.failure
         return self.compare(case, arguments, expected, got, tolerance, derived)
@@ -90,6 +93,19 @@ class Runner:
             return self.attempt(case, tolerance, **options)
         except ReferenceRefused:
             return None  # what the reference refuses is not asked of the candidate
+
+    def is_right_at_both_ends(self, case: Case) -> bool:
+        """Runs only the ends of a grid, and compares only the first and last rows. False may be a false alarm."""
+        arguments, ends = self.arguments(case), [0, 1, -2, -1]
+        part = arguments | {one.name: arguments[one.name][ends] for one in self.signature.arguments if one.follows_rows}
+        try:
+            expected = self.expected(part)
+            got = self.run(case, arguments, edge_blocks=_EDGE_BLOCKS)
+        except (CallFailed, ReferenceRefused):
+            return False
+        if not all(type(one) is Tensor and one.shape[:1] == case.shape[:1] for one in as_tuple(got)):
+            return False
+        return not self.compare(case, part, expected, tree_map_only(Tensor, lambda result: result[ends], got))
 
     def expected(self, arguments: dict[str, Any], derived: Derived | None = None) -> Expected:
         reference = self.problem.functions(self.main(arguments))[1]
@@ -113,13 +129,13 @@ class Runner:
         return True
 
     def run(
-        self, case: Case, arguments: dict[str, Any], *, reverse: bool = False, derived: Derived | None = None
+        self, case: Case, arguments: dict[str, Any], *, edge_blocks: int = 0, derived: Derived | None = None
     ) -> Any:
         """The candidate's answer. Raises CallFailed if it failed or touched what it should not."""
         candidate, line = self.problem.functions(self.main(arguments))[0], case.line(self.device)
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
         before = {name: value.clone() for name, value in tensors.items()}
-        with self.watching(case, reverse=reverse) as made:
+        with self.watching(case, edge_blocks=edge_blocks) as made:
             got = (derived.of(candidate) if derived else candidate)(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
             for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
@@ -131,14 +147,14 @@ class Runner:
         return got
 
     @contextlib.contextmanager
-    def watching(self, case: Case, *, reverse: bool = False) -> Iterator[list[Tensor]]:
+    def watching(self, case: Case, *, edge_blocks: int = 0) -> Iterator[list[Tensor]]:
         """Turns whatever goes wrong inside into CallFailed, and gives the tensors that were allocated there."""
         made: list[Tensor] = []
         allocations = RedzoneAllocations(
             lambda tensor, source: made.append(tensor) if source is None else None,
             self.isolation.call_operator if self.isolation else call_kernel,
         )
-        with Session(reverse=reverse) as session, warnings.catch_warnings(action="ignore"):
+        with Session(edge_blocks=edge_blocks, is_quiet=True) as session, warnings.catch_warnings(action="ignore"):
             try:
                 with gpu_errors.typed_out_of_memory(), allocations:
                     yield made
@@ -153,6 +169,12 @@ class Runner:
                 raise CallFailed(self._failure(case.line(self.device), error)) from None
             finally:
                 self.launches = session.launches
+                if session.printed and not self._has_printed:
+                    self._has_printed = True
+                    print(
+                        f"For {case.line(self.device)}, of the many inputs tried, it printed:\n{session.printed}",
+                        end="",
+                    )
                 steps = sum(one.steps for one in self.launches) + _STEPS_OF_AN_OPERATION * allocations.operations
                 self.steps_an_element = steps / max(1, math.prod(case.shape))
                 self.was_emulated |= bool(self.launches)

@@ -64,8 +64,11 @@ def billions(runner: Runner) -> Iterator[Finding | str]:
 
 def grid_failure(runner: Runner, small: Case, large: Case) -> Failure | None:
     """`small` is a case like `large` on which the candidate is right."""
+    arguments_for = Runner.arguments if runner.signature.has_labels else _zeros
+    if not runner.was_emulated or math.prod(large.shape) > (1 << 22 if runner.signature.has_labels else _LARGE):
+        return None
     try:
-        return _sampled(runner, small, large, Runner.arguments) if math.prod(large.shape) <= _LARGE else None
+        return _sampled(runner, small, large, arguments_for)
     except _CannotTell:
         return None
 
@@ -74,10 +77,9 @@ def _zeros(runner: Runner, case: Case) -> dict[str, Any]:
     def zeros(shape: Shape, dtype: torch.dtype) -> Tensor:
         return _untouched(torch.empty(shape, dtype=dtype, device="meta"))
 
-    one_row = runner.arguments(runner.problem.case((1, case.shape[-1]), plain=True), torch.device("cpu"))
-    return one_row | {
-        one.name: zeros(one.shape(case.shape), one.dtype) for one in runner.signature.arguments if one.follows_rows
-    }
+    narrow = runner.arguments(runner.problem.case((1, min(case.shape[-1], _WIDTH)), plain=True), torch.device("cpu"))
+    generated = [one for one in runner.signature.arguments if one.is_generated]
+    return narrow | {one.name: zeros(one.shape(case.shape), one.dtype) for one in generated}
 
 
 def _on_gpu(runner: Runner, case: Case) -> Failure | None:
@@ -120,7 +122,7 @@ def _run_two_blocks(runner: Runner, case: Case, arguments: dict[str, Any]) -> Fa
         lambda *_: None, runner.isolation.call_operator if runner.isolation else call_kernel
     )
     try:
-        with Session(edge_blocks=1, access_limit=1 << 20) as session, allocations:
+        with Session(edge_blocks=1, access_limit=1 << 20, is_quiet=True) as session, allocations:
             result = as_tuple(candidate(*arguments.values()))[0]
     except KernelError as error:
         if error.kind == "too-large":

@@ -18,7 +18,8 @@ _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
 _RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,)]
 _WIDTHS = [size + change for size in (32, 128, 256, 512, 1024) for change in (-1, 0, 1)] + [2049, 4099]
 _MANY_ROWS = (1030, 2)  # more than a block has threads
-_TALL = (65537, 2)  # more rows than a grid has blocks along y
+_LONG, _LONG_SHAPES = 65537, [(0, 2), (1, 0, 2), (0, 1, 1, 2), (1, 0, 1, 2), (1, 1, 0, 2)]  # 0 is the long one
+_WIDEST = (2, _LONG * 256)
 _LARGE = [(1 << 20) + 4096, (1 << 24) + 4096]  # whole blocks, so that only the size can be at fault
 _LARGE_ON_GPU = [(1 << 26) + 4096, (1 << 28) + 4096]
 _LARGE_WIDTH = 1024
@@ -37,7 +38,7 @@ def sizes(runner: Runner) -> Iterator[Finding | str]:
             return
         last_good = shape[0] if len(shape) == 1 and not failure else last_good
     if not seen:
-        yield from _tall(runner)
+        yield from _long_dimensions(runner)
 
 
 def _row_shapes(runner: Runner) -> list[Shape]:
@@ -57,17 +58,29 @@ def _attempt_patterns(runner: Runner, shape: Shape) -> Failure | None:
     return next(filter(None, (runner.attempt_if_accepted(runner.problem.case(shape, one)) for one in patterns)), None)
 
 
-def _tall(runner: Runner) -> Iterator[Finding | str]:
-    fewer, case = runner.problem.case((512, _TALL[1])), runner.problem.case(_TALL)
-    if runner.attempt_if_accepted(fewer):
-        case = fewer
-    if case is fewer or _is_affordable(runner, math.prod(case.shape)):
-        if failure := runner.attempt_if_accepted(case):
+def _long_dimensions(runner: Runner) -> Iterator[Finding | str]:
+    """A grid holds only 65,535 blocks along y and z, which a kernel may have given to any dimension."""
+    problem = runner.problem
+    pairs = [
+        (problem.case(_with_length(shape, 512)), problem.case(_with_length(shape, _LONG))) for shape in _LONG_SHAPES
+    ]
+    for shorter, case in {case.shape: (shorter, case) for shorter, case in pairs}.values():
+        failure = runner.attempt_if_accepted(shorter)
+        if not failure and _is_affordable(runner, math.prod(case.shape), _STEPS_FOR_ONE_RUN / 8):
+            failure = runner.attempt_if_accepted(case)
+        elif not failure:
+            yield f"the values of {_LONG:,} rows"
+            failure = sampled_probes.grid_failure(runner, shorter, case)
+        if failure:
             yield wrong(failure, "size")
-        return
-    yield f"the values of {_TALL[0]:,} rows"
-    if failure := sampled_probes.grid_failure(runner, fewer, case):
+            return
+    is_free = runner.signature.structure is not Structure.OPAQUE and problem.fit(_WIDEST) == _WIDEST
+    if is_free and (failure := sampled_probes.grid_failure(runner, problem.case((2, 4096)), problem.case(_WIDEST))):
         yield wrong(failure, "large-size")
+
+
+def _with_length(shape: Shape, length: int) -> Shape:
+    return tuple(size or length for size in shape)
 
 
 def wide_layers(runner: Runner) -> Iterator[Finding | str]:
@@ -86,6 +99,12 @@ def large_sizes(runner: Runner) -> Iterator[Finding | str]:
     # A float32 sum of many more terms is wrong in some orders, so one that spans the whole tensor stops here.
     is_opaque = runner.signature.structure is Structure.OPAQUE
     for size in _LARGE[:1] if is_opaque else _LARGE + (_LARGE_ON_GPU if runner.device.type == "cuda" else []):
+        in_rows = _in_rows(runner, size)
+        is_slow = runner.device.type == "cpu" and size > _LARGE[0] and len(in_rows.shape) == 2
+        if is_slow and _is_affordable(runner, size, 20 * _STEPS_FOR_ONE_RUN) and runner.is_right_at_both_ends(in_rows):
+            return
+        if is_slow and runner.attempt_if_accepted(_of_size(runner, 1 << 15)):  # which counts the work of a whole run
+            return
         if not _is_affordable(runner, size):
             yield f"a full run on {size:,} elements"
             return
@@ -113,17 +132,21 @@ def _of_size(runner: Runner, size: int) -> Case:
     """In one row if it is small, or if rows do not matter."""
     if runner.signature.structure is not Structure.ROW_WISE or size < 1 << 15:
         return runner.problem.case((size,))
+    return _in_rows(runner, size)
+
+
+def _in_rows(runner: Runner, size: int) -> Case:
     width = runner.problem.fit((2, _LARGE_WIDTH))[-1]
     return runner.problem.case((-(-size // width), width))
 
 
-def _is_affordable(runner: Runner, elements: int) -> bool:
+def _is_affordable(runner: Runner, elements: int, steps: float = _STEPS_FOR_ONE_RUN) -> bool:
     """On a GPU by its free memory, and on a CPU by the work that the last run took."""
     if runner.device.type == "cuda":
         torch.cuda.empty_cache()
         tensors = 8 + 4 * (len(runner.signature.generated) + runner.signature.results)
         return tensors * runner.signature.main.dtype.itemsize * elements < torch.cuda.mem_get_info()[0]
-    return elements <= _LARGE[-1] + 65536 and runner.steps_an_element * elements < _STEPS_FOR_ONE_RUN
+    return elements <= _LARGE[-1] + 65536 and runner.steps_an_element * elements < steps
 
 
 def _bisect(runner: Runner, good: int, bad: int, failure: Failure) -> Failure:

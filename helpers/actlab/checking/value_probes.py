@@ -49,6 +49,11 @@ def settings(runner: Runner) -> Iterator[Finding | str]:
 
 
 def non_finite(runner: Runner) -> Iterator[Finding | str]:
+    if not runner.signature.is_resizable:
+        first_is_nan = '{}.flatten().index_fill(0, torch.tensor(0).to({}.device), float("nan")).view_as({})'
+        if failure := runner.attempt_if_accepted(inputs.example(runner.signature, first_is_nan)):
+            yield fragile(failure, "non-finite")
+        return
     in_a_row = [inputs.with_column(0, value) for value in _NON_FINITE]
     yield from _special(runner, _NON_FINITE, in_a_row, ROUGH, "non-finite")
 

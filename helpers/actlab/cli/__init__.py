@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from ..common.errors import LearnerError
+from ..common.text import printable
 from . import bench, check, doctor, export, lab, plots
 
 
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except (ValueError, OSError, LearnerError) as error:
-        print(f"actlab: {error}", file=sys.stderr)
+        print(f"actlab: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
         for task in chosen:
             print(f"\n{task.name}", *(f"  {name}: {value}" for name, value in measure_costs(task).items()), sep="\n")
         return 0
-    options.out.mkdir(parents=True, exist_ok=True)
+    options.out.expanduser().mkdir(parents=True, exist_ok=True)
     any_wrong = False
     for task in chosen:
         sweep = run_suite(task)

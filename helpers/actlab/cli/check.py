@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import tasks
-from ..checking.report import Report, printable
+from ..checking.report import Report
+from ..common.text import printable
 from ..kernelbench.watcher import Watcher
 
 

@@ -1,10 +1,46 @@
 """The errors that a learner meets in the ordinary course of writing a kernel."""
 
+import functools
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _one_message(name: str, message: str) -> list[str]:
+    return [f"\x1b[31m{name}\x1b[0m: {message}"]
+
+
+def shorten(error: Exception) -> None:
+    """Makes IPython show only the message, unless the error passed through the user's own Python on its way here."""
+    modules = (frame.f_globals.get("__name__") or "" for frame, _ in traceback.walk_tb(error.__traceback__))
+    if all(module.partition(".")[0] in ("actlab", "torch") for module in modules):
+        vars(error)["_render_traceback_"] = functools.partial(_one_message, type(error).__name__, str(error))
+
+
+def with_short_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except (RuntimeError, TypeError, ValueError, OSError) as error:
+            shorten(error)
+            raise
+
+    return call
+
 
 class LearnerError(RuntimeError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through actlab's own frames."""
-        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+        return _one_message(type(self).__name__, str(self))
+
+
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return _one_message("Interrupted", "the kernel was stopped. If it would not end, look at its loops.")
 
 
 class BuildError(LearnerError):

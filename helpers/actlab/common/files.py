@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    path = path.expanduser()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: give the name of a file")
     path = path.resolve()
@@ -17,5 +18,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None  # not the draft's name, or none
     finally:
         draft.unlink(missing_ok=True)

@@ -88,7 +88,10 @@ def _locked(root: Path, key: str, *, wait: bool = True) -> Iterator[None]:
     # deleted, since deleting one races with whoever is opening it; so `make` must not call `get`.
     with (root / "locks" / key[:2]).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, if a forked child still has the file
 
 
 def _discard(entry: Path) -> None:

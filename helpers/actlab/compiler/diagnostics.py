@@ -1,8 +1,12 @@
 """Boils a compiler's log down to its first error, at the line that the user wrote."""
 
+import ctypes
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from ..common.cpp_text import code_only
 from ..common.errors import BuildError
 from .project import Project
 
@@ -11,6 +15,10 @@ _ERROR = re.compile(rf"^{_PLACE}: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (
 _UNPLACED_ERROR = re.compile(
     r"undefined symbol.*|undefined reference.*|multiple definition.*|^(?:nvcc|ptxas).*(?:error|fatal).*|.*\berror:.*",
     re.MULTILINE,
+)
+# It ends in a name or a bracket, and is no directive, macro, or head of a function, branch or loop.
+_UNFINISHED = re.compile(
+    r"(?!#|[A-Z_]+\s*\(|template\b|__(global|device)__|(}\s*)?else$|(else\s+)?(if|for|while)\s*\([^;=]*\)$).*[\w)\]]"
 )
 _MESSAGE_LIMIT = 300
 
@@ -30,9 +38,31 @@ def build_error(project: Project, log: str, folder: Path, in_device_code: bool) 
     log_file.write_text(log, encoding="utf-8")
     places = _places(project, log)
     quotes = filter(None, (project.quote(*place) for place in places))
-    message = [f"{project.name} does not build: {first_error(log)}", *quotes, f"The full log is in {log_file}"]
+    message = [
+        f"{project.name} does not build: {first_error(log)}",
+        *quotes,
+        *_hints(project, places),
+        f"The full log is in {log_file}",
+    ]
     lines = (source.line(*place) for place in places for source in project.all_sources)
     return BuildError("\n".join(message), log, in_device_code=in_device_code, line=next(filter(None, lines), None))
+
+
+def _hints(project: Project, places: list[tuple[str, int]]) -> Iterator[str]:
+    """What the faulty line itself suggests, for mistakes that a compiler explains badly."""
+    for source, (file, number) in itertools.product(project.all_sources, places[:1]):
+        lines = code_only(source.files.get(file, "")).split("\n")[:number]
+        if len(lines) < number:
+            continue
+        if (macro := re.match(r"\s*ACTLAB_OPERATOR\s*\(\s*(\w+)", lines[-1])) and _is_a_function_of_cuda(macro[1]):
+            yield f"C++ has a function named {macro[1]} already: give yours another name, such as my_{macro[1]}."
+        before = next((place for place in range(number - 1, 0, -1) if lines[place - 1].strip()), None)
+        if before and _UNFINISHED.fullmatch(lines[before - 1].strip()) and re.match(r"\s*[\w}]", lines[-1]):
+            yield f"The line before it may lack its semicolon:\n{source.quote(file, before)}"
+
+
+def _is_a_function_of_cuda(name: str) -> bool:
+    return name in ("min", "max", "rsqrt") or hasattr(ctypes.CDLL("libm.so.6"), name)
 
 
 def _places(project: Project, log: str) -> list[tuple[str, int]]:

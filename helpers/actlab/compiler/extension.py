@@ -8,8 +8,9 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..common.errors import BuildError, KernelError
+from ..course import copies
 from ..emulator.redzones import call_kernel, copies_on_cpu, tensors_among
-from ..emulator.session import call_checked, current_session
+from ..emulator.session import call_checked, call_unchecked, current_session
 from . import loader, toolchain
 from .project import Project, Target
 
@@ -19,13 +20,20 @@ _DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the e
 class Extension:
     """Reads its project, and builds it for each target, on first use."""
 
-    def __init__(self, read_project: Callable[[], Project], *, checked: bool = False) -> None:
-        self._read_project, self.checked = read_project, checked
+    def __init__(self, read_project: Callable[[], Project], *, checked: bool | None = None) -> None:
+        self._read_project, self._checked = read_project, checked
         self._builds: dict[Target, loader.Loaded] = {}
 
     @functools.cached_property
     def project(self) -> Project:
         return self._read_project()
+
+    @functools.cached_property
+    def checked(self) -> bool:
+        """On the emulator. Unless it was said, only the course's own code, unedited, goes without checks."""
+        if self._checked is not None:
+            return self._checked
+        return not all(copies.are_as_shipped(source.files) for source in self.project.all_sources)
 
     def target(self, device_type: str) -> Target:
         if device_type == "cuda":
@@ -100,7 +108,7 @@ class BuiltFunction:
         target = self.extension.target("cpu")
         function = self.extension.built(target).members[self.__name__]
         if target is Target.EMULATOR:
-            return function(*args, **kwargs)
+            return call_unchecked(loader.emulator_runtime(), lambda: function(*args, **kwargs))
         return self.extension.call_checked(function, *args, **kwargs)
 
     def _dry_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

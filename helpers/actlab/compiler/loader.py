@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from ..common.errors import BuildError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
 from . import cache, recipes, registration
+from .isolated_load import require_loadable
 from .project import Project, Target
 from .source import digest
 
@@ -25,6 +27,7 @@ class Loaded:
 
 _loaded: dict[str, Loaded] = {}
 _loading = threading.RLock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 def build(project: Project, target: Target) -> Loaded:
@@ -50,8 +53,10 @@ def _library(project: Project, target: Target, key: str) -> Path:
     if found := cache.find(key):
         return found
     if target is Target.GPU:
-        return cache.get(key, recipes.for_gpu(project, f"actlab_{key}"))
-    return cache.get(key, recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED))
+        recipe = recipes.for_gpu(project, f"actlab_{key}")
+    else:
+        recipe = recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED)
+    return cache.get(key, lambda folder: require_loadable(project, recipe(folder)))
 
 
 def _load(project: Project, path: Path) -> Loaded:

@@ -69,7 +69,7 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
             f"host{index}.cpp": (rewrite_host(text), command, False)
             for index, text in _texts(project, project.host_sources, name)
         } | {
-            f"device{index}.cpp": (f"#include <cuda_runtime.h>\n{rewrite(text)}", command, True)
+            f"device{index}.cpp": (f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked)}", command, True)
             for index, text in _texts(project, project.sources, name)
         }
         try:

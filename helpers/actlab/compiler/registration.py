@@ -18,22 +18,38 @@ def with_namespace(text: str, namespace: str) -> str:
     return apply_edits(text, [(*match.span(1), namespace) for match in _LIBRARY.finditer(code_only(text))])
 
 
+def registered_names(text: str) -> list[str]:
+    """As far as can be read from a text that may not build."""
+    code = code_only(text)
+    by_hand = [match[1] for match in re.finditer(r'\.def\s*\(\s*"(\w+)', text) if code[match.start()] == "."]
+    return [*re.findall(r"\bACTLAB_OPERATOR\s*\(\s*(\w+)", code), *by_hand]
+
+
 def check_schemas(source: Source) -> None:
+    """Names the line of a schema that PyTorch would refuse."""
     seen = set()
-    for match in re.finditer(r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)|\.def\s*(\()", source.code):
-        start = match.start(1) if match[1] else match.start(3)
-        arguments = source.text[start : partner(source.code, start)]
-        schema = (match[2] or "") + "".join(_STRING.findall(arguments)).replace('\\"', '"')
-        if "(" not in schema or not (match[1] or _in_registration(source.code, start)):
-            continue
-        try:
-            parsed = torch._C.parse_schema(schema)
-        except RuntimeError as error:
-            cause = str(error).strip().splitlines()[0].rstrip(":")
-            raise BuildError(f"{source.name}: PyTorch cannot read the schema {schema!r}: {cause}") from None
-        if match[1] and (parsed.name, parsed.overload_name) in seen:
-            raise BuildError(f"{source.name} registers the operator {parsed.name} twice")
-        seen.add((parsed.name, parsed.overload_name))
+    for file, text in source.files.items():
+        code = code_only(text)
+        for match in re.finditer(r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)|\.def\s*(\()", code):
+            start, name = match.start(1 if match[1] else 3), match[2] or ""
+            schema = "".join(_STRING.findall(text[start : partner(code, start)])).replace('\\"', '"')
+            if "(" not in schema or not (name or _in_registration(code, start)):
+                continue
+            line = code.count("\n", 0, start) + 1
+            mistake = _mistake(name, schema) or (f"registers the operator {name} twice" if name in seen else None)
+            if mistake:
+                raise BuildError(f"{source.name} {mistake}\n{source.quote(file, line)}", line=source.line(file, line))
+            seen |= {name} - {""}
+
+
+def _mistake(name: str, schema: str) -> str | None:
+    if name and not schema.lstrip().startswith("("):
+        return f'has a name inside the schema of {name}: start that at its bracket, as "{schema[schema.index("(") :]}"'
+    try:
+        torch._C.parse_schema(name + schema)
+    except (RuntimeError, IndexError, ValueError) as error:
+        return f"does not build: PyTorch cannot read the schema: {str(error).strip().splitlines()[0].rstrip(':')}"
+    return None
 
 
 def _in_registration(code: str, position: int) -> bool:

@@ -25,7 +25,7 @@ _CUDA_NAME = re.compile(
     | __(byte_perm|brev|funnelshift|dp4a|dp2a|mul24|umul24|sincosf|popcll|clzll|ffsll|ldlu|ldcv|stwb|v[a-z]+[24])\w*
     | __[fd](add|sub|mul|div|ma|maf|rcp|sqrt)_r[nzud] | __\w+_as_\w+ | __[a-z]+\d*2[a-z]+\d*(_r[nzud])?
     | __h[a-z]+2?(_\w+)? | h2?(sin|cos|tanh|exp2|exp10|log2|log10|rsqrt|floor|ceil|rint|trunc)
-    | (erf|erfc|normcdf)invf? | erfcxf? | (sin|cos|sincos)pif? | clock64 | atomic(Inc|Dec|\w+_block|\w+_system)
+    | (erf|erfc|normcdf)invf? | erfcxf? | (sin|cos|sincos)pif? | clock64 | atomic\w+_(block|system)
     | (make_)?(u?(char|short|long|longlong)[1-4]|double[13]|float1|u?int1) | CUDART_\w+
     | getCurrentCUDA(Blas|Sparse|Solver)\w+ | getStreamFromExternal | CUDAEvent | CUDACachingAllocator | gpuAtomic\w+
     """,

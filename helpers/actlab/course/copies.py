@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,7 +64,17 @@ def source_hash(path: Path) -> str | None:
             text = json.dumps([cell for cell in cells if cell[1].strip()])  # running the last cell adds an empty one
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
+    return _text_hash(text)
+
+
+def _text_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def are_as_shipped(texts: Mapping[str, str]) -> bool:
+    """Whether each of these kernel files (name -> text) is a version that the course has had."""
+    released = json.loads(RELEASED.read_bytes())
+    return all(_text_hash(text) in released.get(f"kernels/{name}", ()) for name, text in texts.items())
 
 
 def add_released_hashes(course: Path) -> None:

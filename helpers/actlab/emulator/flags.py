@@ -32,8 +32,17 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
         return [*flags, "-O1"]
     # Optimised only so far that each access in the source stays one access of the same width.
     if clang:
-        return [*flags, "-fsanitize=thread", "-O0", "-gline-tables-only", "-gdwarf-4"]
+        return [
+            *flags,
+            "-fsanitize=thread",
+            "-O0",
+            "-gline-tables-only",
+            "-gdwarf-4",
+            "-mllvm",
+            "-tsan-distinguish-volatile",
+        ]
     flags.append("-fnon-call-exceptions")  # lets the runtime throw from a division by zero in host code
+    flags.append("--param=tsan-distinguish-volatile=1")
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
 
 

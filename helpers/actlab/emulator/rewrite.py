@@ -11,9 +11,13 @@ INLINE_PTX = "emulator_inline_ptx"  # declared nowhere, so the compiler stops at
 
 _NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
 _SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
+_DECLARATION = re.compile(r"\s*(?:const\s+)?[\w:<>]+[\s*&]+\w+\s*=(?!=)")
 _KEYWORDS = {"else", "return", "do"}
 _SHARED = re.compile(r"(?:\b(?:static|extern|volatile|__device__|(?:__align__|alignas)\([^()]*\))\s*)*\b__shared__\b")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:__attribute__\s*\(\(.*?\)\)\s*)?(?:,|$)")
+
+_C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
+_TURN = "::emulator::turn()"
 
 _RENAMES = [
     # Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
@@ -31,8 +35,15 @@ _RENAMES = [
 ]
 
 
-def rewrite(text: str) -> str:
-    for find_edits in (_inline_assembly, _renames, _shared_variables, _launches):
+def rewrite(text: str, *, checked: bool = False) -> str:
+    for find_edits in (
+        _inline_assembly,
+        _renames,
+        _printing,
+        _shared_variables,
+        _launches,
+        *(_CHECKS if checked else ()),
+    ):
         text = apply_edits(text, list(find_edits(text, code_only(text))))
     return text
 
@@ -40,6 +51,47 @@ def rewrite(text: str) -> str:
 def rewrite_host(text: str) -> str:
     """For a file that nvcc would not see, in which CUDA's syntax must stay an error."""
     return apply_edits(text, list(_renames(text, code_only(text))))
+
+
+def _printing(text: str, code: str) -> Iterator[Edit]:
+    for match in re.finditer(rf"{_C_FUNCTION}printf(?=\s*\()", code):
+        yield *match.span(), "::emulator_printf"
+
+
+def _loops(text: str, code: str) -> Iterator[Edit]:
+    """Every loop tells the runtime of each turn, so that it can be stopped."""
+    for match in re.finditer(r"\b(for|while)\s*\(|\bgoto\b", code):
+        if not match[1]:
+            yield match.start(), match.start(), f"while ({_TURN}, true) "
+        elif (end := partner(code, match.end() - 1)) is None:
+            continue
+        elif match[1] == "while" and not _DECLARATION.match(code, match.end()):
+            yield match.end(), match.end(), f"{_TURN}, "
+        elif match[1] == "for" and ";" in (header := _outside_brackets(code[match.end() : end])):
+            has_step = code[match.end() + header.rindex(";") + 1 : end].strip(" \t\n\\")
+            if header.count(";") == 2:
+                yield end, end, f", {_TURN}" if has_step else _TURN
+
+
+def _outside_brackets(code: str) -> str:
+    while (flatter := re.sub(r"\([^()]*\)|{[^{}]*}", lambda inner: " " * len(inner[0]), code)) != code:
+        code = flatter
+    return code
+
+
+def _bulk_copies(text: str, code: str) -> Iterator[Edit]:
+    """The compiler puts no hook in these."""
+    for match in re.finditer(rf"{_C_FUNCTION}mem(cpy|move|set)(?=\s*\()", code):
+        yield *match.span(), "::emulator_memset" if match[1] == "set" else "::emulator_memmove"
+
+
+def _kernel_entries(text: str, code: str) -> Iterator[Edit]:
+    """To a host compiler a kernel is a function like any other, which could be called without <<< >>>."""
+    for match in re.finditer(r"^[^#\n]*?\b__global__\b[^;{}#]*\)\s*{", code, re.MULTILINE):
+        yield match.end(), match.end(), "::emulator_enter_kernel(__func__);"
+
+
+_CHECKS = (_loops, _bulk_copies, _kernel_entries)
 
 
 def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
@@ -91,8 +143,9 @@ def _launches(text: str, code: str) -> Iterator[Edit]:
             continue  # the compiler reports it
         kernel = " ".join(code[start : match.start()].replace("\\\n", " ").split())
         name = kernel.partition("<")[0].strip()
+        text_of_name = f"EMULATOR_TEXT({name})" if re.fullmatch(r"[\w:# ]+", name) else f'"{name}"'
         call = f"[=](auto... emulator_arguments) {{ {kernel}(emulator_arguments...); }}"
-        yield start, match.end(), f'::emulator::launcher("{name}", {call}, '
+        yield start, match.end(), f"::emulator::launcher({text_of_name}, {call}, "
         yield end, end + 3, ")"
 
 

@@ -1,6 +1,7 @@
 """Python's end of the runtime library: settings in, launches, accesses and faults out."""
 
 import ctypes
+import functools
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -16,8 +17,34 @@ _ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
 
 
+class _Place(ctypes.Structure):
+    _fields_ = [("library", ctypes.c_char_p), ("offset", ctypes.c_int64)]
+
+
 class _Fault(ctypes.Structure):
-    _fields_ = [("kind", ctypes.c_char_p), ("library", ctypes.c_char_p), ("offset", ctypes.c_int64)]
+    _fields_ = [("kind", ctypes.c_char_p), ("place", _Place), ("other_place", _Place)]
+
+
+class _Departure(ctypes.Structure):
+    _fields_ = [
+        ("barrier", _Place),
+        ("access", _Place),
+        *((name, ctypes.c_int64) for name in ("launch", "block", "thread")),
+    ]
+
+
+Frames = tuple[tuple[str, int], ...]  # file and line, innermost call first; empty without addr2line
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A thread ended after `access`, while others of its block waited at `barrier`."""
+
+    barrier: Frames
+    access: Frames
+    launch: int
+    block: int
+    thread: int
 
 
 @dataclass(frozen=True)
@@ -34,11 +61,15 @@ class Runtime:
         # Global, because kernel libraries leave the runtime's symbols undefined.
         self._library = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         self._library.emulator_fault.restype = ctypes.POINTER(_Fault)
+        self._library.emulator_departures.restype = ctypes.POINTER(_Departure)
+        self._library.emulator_take_printed.restype = ctypes.c_char_p
         self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p]
 
-    def configure(self, checked: bool, reverse: bool = False, edge_blocks: int = 0, access_limit: int = 0) -> None:
+    def configure(
+        self, checked: bool, edge_blocks: int = 0, access_limit: int = 0, interruptible: bool = False
+    ) -> None:
         """Also forgets the tensors, launches, accesses and fault of the last call."""
-        self._library.emulator_configure((ctypes.c_int64 * 4)(checked, reverse, edge_blocks, access_limit))
+        self._library.emulator_configure((ctypes.c_int64 * 4)(checked, edge_blocks, access_limit, interruptible))
         self._library.emulator_forget_tensors()
 
     def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int) -> None:
@@ -59,15 +90,24 @@ class Runtime:
         kind: bytes | None = self._library.emulator_fault().contents.kind
         return kind.decode() if kind else None
 
-    def fault_places(self) -> list[tuple[str, int]]:
-        """File and line of the faulty access, innermost call first; empty without addr2line."""
+    def fault_places(self) -> tuple[Frames, Frames]:
         fault = self._library.emulator_fault().contents
-        if not fault.library or not (addr2line := shutil.which("addr2line")):
-            return []
-        command = [addr2line, "--inlines", "--basenames", "-e", fault.library, hex(fault.offset)]
-        lines = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()
-        places = [line.split(" (discriminator")[0].rpartition(":") for line in lines]
-        return [(file, int(line)) for file, _, line in places if line.isdigit()]
+        return _frames(fault.place), _frames(fault.other_place)
+
+    def departures(self) -> list[Departure]:
+        count = ctypes.c_int64()
+        return [
+            Departure(_frames(one.barrier), _frames(one.access), one.launch, one.block, one.thread)
+            for one in self._library.emulator_departures(ctypes.byref(count))[: count.value]
+        ]
+
+    def take_interrupt(self) -> bool:
+        return bool(self._library.emulator_take_interrupt())
+
+    def take_printed(self) -> tuple[str, int]:
+        """What printf wrote since the last time, and how many more calls of it were dropped."""
+        dropped = ctypes.c_int64()
+        return self._library.emulator_take_printed(ctypes.byref(dropped)).decode(errors="replace"), dropped.value
 
     @staticmethod
     def _records(getter: Any, dtype: np.dtype) -> np.ndarray:
@@ -75,3 +115,17 @@ class Runtime:
         getter.restype = ctypes.c_void_p
         address = getter(ctypes.byref(count))
         return np.frombuffer(ctypes.string_at(address, count.value * dtype.itemsize), dtype).copy()
+
+
+def _frames(place: _Place) -> Frames:
+    return _look_up(place.library, place.offset) if place.library else ()
+
+
+@functools.lru_cache(maxsize=1024)
+def _look_up(library: bytes, offset: int) -> Frames:
+    if not (addr2line := shutil.which("addr2line")):
+        return ()
+    command: list[str | bytes] = [addr2line, "--inlines", "--basenames", "-e", library, hex(offset)]
+    lines = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()
+    places = [line.split(" (discriminator")[0].rpartition(":") for line in lines]
+    return tuple((file, int(line)) for file, _, line in places if line.isdigit())

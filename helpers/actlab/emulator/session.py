@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import os
+import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,9 +14,13 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..common.errors import KernelError
+from ..common.errors import Interrupted, KernelError
 from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span
-from .runtime import Launch, Runtime
+from .runtime import Frames, Launch, Runtime
+
+Quote = Callable[[str, int], str | None]
+
+_MOST_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,12 @@ class Call:
 class Session:
     """While one is open, every loaded operator that this thread calls runs its checked build and reports here."""
 
-    reverse: bool = False
     edge_blocks: int = 0
     access_limit: int = 0
     calls: list[Call] = field(default_factory=list)
     faults: list[KernelError] = field(default_factory=list)  # also those that the caller caught
+    is_quiet: bool = False  # what kernels print is only kept
+    printed: str = ""
 
     def __enter__(self) -> Self:
         self._opened = contextlib.ExitStack()
@@ -52,6 +59,15 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
+    def show(self, text: str, calls_dropped: int) -> None:
+        """Prints, up to a limit, what a call's printf wrote."""
+        lines = text.splitlines(keepends=True)
+        if left_out := len(lines[_MOST_LINES:]) + calls_dropped:
+            text = "".join(lines[:_MOST_LINES]).removesuffix("\n") + f"\n... and {left_out:,} more from printf\n"
+        self.printed = self.printed or text
+        if text and not self.is_quiet:
+            print(text, end="")
+
     @property
     def launches(self) -> list[Launch]:
         return [launch for call in self.calls for launch in call.launches]
@@ -60,6 +76,12 @@ class Session:
 _current: contextvars.ContextVar[Session | None] = contextvars.ContextVar("session", default=None)
 current_session = _current.get
 _one_call_at_a_time = threading.RLock()
+# A child would otherwise inherit the lock from a thread that it does not have.
+os.register_at_fork(
+    before=_one_call_at_a_time.acquire,
+    after_in_parent=_one_call_at_a_time.release,
+    after_in_child=_one_call_at_a_time.release,
+)
 _kept: list[tuple[StorageWeakRef, Region]] = []  # host code may hold on to a tensor between calls
 
 
@@ -83,6 +105,15 @@ class _Regions:
         self._alive.append(tensor)
         return region
 
+    def add_arguments(self, arguments: Mapping[str, Any]) -> None:
+        for name, value in arguments.items():
+            for tensor in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(tensor, Tensor):
+                    self.add_tensor(name, tensor)
+        _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
+        for _, region in _kept:
+            self.add(Region("an earlier result", region.start, region.size, region.item_size, False))
+
     def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
         if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
             return
@@ -98,33 +129,65 @@ def call_checked(
     runtime: Runtime,
     function: Callable[[], Any],
     arguments: Mapping[str, Any],
-    quote: Callable[[str, int], str | None],
+    quote: Quote,
 ) -> Any:
     """Runs `function`, whose kernels may touch `arguments` and whatever it allocates.
 
     `quote(file, line)` gives a line of the source, or None for a file that is not the user's.
     """
     session = current_session() or Session()
+    # Python would notice an interrupt only once the call had returned.
+    interruptible = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
     with _one_call_at_a_time:
-        runtime.configure(True, session.reverse, session.edge_blocks, session.access_limit)
         regions = _Regions(runtime)
-        for name, value in arguments.items():
-            for tensor in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(tensor, Tensor):
-                    regions.add_tensor(name, tensor)
-        _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
-        for _, region in _kept:
-            regions.add(Region("an earlier result", region.start, region.size, region.item_size, False))
         try:
+            runtime.configure(True, session.edge_blocks, session.access_limit, interruptible)
+            regions.add_arguments(arguments)
             with RedzoneAllocations(regions.add_result):
-                return function()
+                result = function()
+            fault = _skipped_barrier(runtime, quote)
         except RuntimeError as error:
-            kind = runtime.fault_kind()
-            if kind is None:
+            if (kind := runtime.fault_kind()) is None:
                 raise
-            lines = filter(None, (quote(*place) for place in runtime.fault_places()))
-            session.faults.append(KernelError("\n".join([str(error).splitlines()[0], next(lines, "")]).strip(), kind))
-            raise session.faults[-1] from None
+            fault = KernelError(_with_lines(str(error).splitlines()[0], runtime.fault_places(), quote), kind)
         finally:
             session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses()))
             runtime.configure(False)
+            session.show(*runtime.take_printed())
+            if runtime.take_interrupt():
+                raise Interrupted from None
+    if fault:
+        session.faults.append(fault)
+        raise fault
+    return result
+
+
+def call_unchecked(runtime: Runtime, function: Callable[[], Any]) -> Any:
+    with _one_call_at_a_time:  # another thread's checks would take this one's accesses for their own
+        try:
+            return function()
+        finally:
+            Session().show(*runtime.take_printed())
+
+
+def _with_lines(message: str, places: Iterable[Frames], quote: Quote) -> str:
+    lines = (next(filter(None, (quote(*frame) for frame in frames)), None) for frames in places)
+    return "\n".join([message, *dict.fromkeys(filter(None, lines))])
+
+
+def _skipped_barrier(runtime: Runtime, quote: Quote) -> KernelError | None:
+    """A thread may return before a barrier, but not go on to the lines after it."""
+    for one in runtime.departures():
+        pairs = zip(reversed(one.barrier), reversed(one.access), strict=False)
+        barrier, access = next((pair for pair in pairs if pair[0] != pair[1]), (("", 0), ("", 0)))
+        if barrier[0] == access[0] and barrier[1] < access[1]:
+            message = (
+                f"in {runtime.launches()[one.launch].kernel}, block {one.block}, thread {one.thread} skipped a "
+                "__syncthreads() at which other threads wait, and went on. All threads of a block must come to it: "
+                "move it out of the branch."
+            )
+            return KernelError(_with_lines(message, (one.barrier, one.access), quote), "deadlock")
+    return None

@@ -25,7 +25,7 @@ from ..checking.problem import (
     floating_state,
     seeded,
 )
-from ..tasks import MODEL_WIDTH, Task
+from ..tasks import FULL_SHAPE, MODEL_BATCH, MODEL_WIDTH, Task
 from ..tasks.signature import Argument, Kind, Shape, Signature, Structure
 from .as_cuda import FACTORIES
 
@@ -42,7 +42,7 @@ def run_file(path: Path, name: str) -> types.ModuleType:
 
 
 class _LayerOfAnyWidth(ModelProblem):
-    wide_layers = _WIDE_LAYERS
+    wide_layers, full_shape = _WIDE_LAYERS, (MODEL_BATCH, MODEL_WIDTH)
 
     def fit(self, shape: Shape) -> Shape:
         # Narrow, because a model may do its matrix product in an emulated kernel too.
@@ -56,6 +56,7 @@ class _LayerOfAnyWidth(ModelProblem):
 def problem_for_task(model_class: Callable[..., Any], task: Task, device: torch.device) -> Problem:
     if task.model is None:
         problem = Problem(seeded(model_class).to(device), task, signature_of(task, device))
+        problem.full_shape = FULL_SHAPE
         problem.variants = {
             f"ModelNew({name}={value})": functools.partial(_with_settings, model_class, task, device, **{name: value})
             for name, value in task.other_settings
@@ -95,7 +96,9 @@ def problem_for_reference(model_class: Callable[..., Any], path: Path, device: t
         raise Unjudgeable(f"no input of {path.name} is a tensor")
     task = Task(path.name, reference)
     if signature := _if_elementwise(reference, sketches, device):
-        return Problem(seeded(model_class, *settings).to(device), task, signature)
+        problem = Problem(seeded(model_class, *settings).to(device), task, signature)
+        problem.full_shape = tuple(sketches[0].shape)
+        return problem
     # A solution to any other problem may rightly be written for that problem's sizes alone.
     sketched = as_given(reference, sketches)
     if not example_fits(sketched, device):

@@ -10,6 +10,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from ..common.cpp_text import code_only, partner
+from ..common.errors import with_short_errors
 from ..compiler import nvcc, toolchain
 from ..compiler.source import Source, read_text
 from ..course import location
@@ -36,6 +37,7 @@ class Excerpt:
         )
 
 
+@with_short_errors
 def show(file: str | Path, *names: str) -> Excerpt:
     """The functions, structs or macros of these names in a kernel file or its headers; with no name, the whole file."""
     path = location.kernel_file(file)
@@ -76,6 +78,7 @@ def _definitions(text: str) -> dict[str, list[str]]:
     return found
 
 
+@with_short_errors
 def ptx(file: str | Path, kernel: str, matching: str = "") -> Excerpt:
     """The lines of a kernel's PTX, the GPU's portable assembly, in which the regular expression is found."""
     path = location.kernel_file(file)

@@ -10,9 +10,11 @@ import torch
 from .. import tasks
 from ..checking.check import PROBES, check_on
 from ..checking.report import Report
-from ..common.errors import BuildError
+from ..common.errors import BuildError, with_short_errors
 from ..compiler import nvcc, toolchain
 from ..operators.library import LoadedOperator
+
+_MEANINGS = {"gradient": ["gradient", "kinks"], "race": []}  # every run on the emulator looks for races
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,7 @@ class Verdict:
         return f'<div style="{style}"><b>{word}.</b> {html.escape(first)}{details}</div>'
 
 
+@with_short_errors
 def exercise(
     answer: Callable[..., Any],
     reference: str | Callable[..., Any],
@@ -44,11 +47,12 @@ def exercise(
     `example` is as for `actlab.check`; `row_arguments` names tensors after x with one value a column instead.
     `also` adds checks, such as "near-zero".
     """
-    if unknown := [name for name in also if name not in PROBES]:
+    more = [probe for name in also for probe in _MEANINGS.get(name, [name])]
+    if unknown := [name for name in more if name not in PROBES]:
         raise ValueError(f"unknown check {unknown[0]!r}: expected one of {', '.join(PROBES)}")
     task = tasks.resolve(reference)
     for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
-        report = check_on(device, answer, task, ["values", "race", "sizes", *also], example, row_arguments)
+        report = check_on(device, answer, task, ["values", "sizes", *more], example, row_arguments)
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
     operator = getattr(answer, "func", answer)
@@ -64,4 +68,4 @@ def _first_problem(report: Report) -> str:
     if not report.findings:
         return f"It could not be judged: {report.unjudged}"
     finding = report.findings[0]
-    return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}"]))
+    return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause]))

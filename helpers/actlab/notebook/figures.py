@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from ..common.errors import with_short_errors
 from ..common.shell import is_being_recorded
 from ..plots import style
 from ..plots.export import save_figure
@@ -20,12 +21,13 @@ def new_figure(title: str, xlabel: str, ylabel: str, caption: str = "") -> tuple
     return figure, axes
 
 
+@with_short_errors
 def save_figures(folder: str | Path | None, **figures: style.Figure) -> None:
     """Saves each figure under its keyword as PNG, SVG and PDF. With no folder, does nothing."""
     if folder is None:
         return
     for name, figure in figures.items():
-        print("Saved", ", ".join(map(str, save_figure(figure, Path(folder) / name))))
+        print("Saved", ", ".join(map(str, save_figure(figure, Path(folder).expanduser() / name))))
 
 
 def slider(label: str, values: Sequence[Any], start: Any, draw: Callable[[Any], style.Figure]) -> None:

@@ -1,8 +1,10 @@
 """The %%cuda cell: CUDA source in, callables in the notebook out."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from ..common.errors import BuildError, with_short_errors
+from ..compiler import registration
 from ..compiler.project import Project
 from ..compiler.source import Source
 from ..course import location
@@ -23,11 +25,57 @@ def build_cell(cell: str) -> dict[str, Any]:
     return library_for(alone if is_classic else project(_FIRST_LINE), checked=True)._members
 
 
+class Missing:
+    """Stands in for an operator that its cell no longer defines, so that nothing runs the old one."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        self.__name__, self._reason = name, reason
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise BuildError(f"{self.__name__} is not defined: {self._reason}")
+
+    register_fake = __call__
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}: {self._reason}>"
+
+
+class _Cells:
+    def __init__(self, shell: Any) -> None:
+        self._names = shell.user_ns
+        self._running: str | None = None
+        self._defined: dict[str | None, dict[str, Any]] = {}  # by the cell's id, where the front end gives one
+
+    def note_running(self, info: Any) -> None:
+        self._running = info.cell_id
+
+    def run(self, line: str, cell: str) -> None:
+        before = self._defined.get(self._running, {}) if self._running else {}
+        own = [name for name, value in before.items() if self._names.get(name) is value and callable(value)]
+        try:
+            if line.strip():
+                raise ValueError(f"%%cuda takes nothing on its own line, got {line.strip()!r}: start the code below it")
+            members = build_cell(cell)
+        except BaseException:
+            names = [*own, *registration.registered_names(cell)]
+            self._define(
+                {name: Missing(name, "its %%cuda cell did not build. Mend that, and run it again.") for name in names}
+            )
+            raise
+        self._define({name: Missing(name, "its %%cuda cell no longer registers it.") for name in own} | members)
+
+    def _define(self, members: dict[str, Any]) -> None:
+        self._names.update(members)
+        self._defined[self._running] = members
+
+
 def register(shell: Any) -> None:
+    cells = _Cells(shell)
+
+    @with_short_errors
     def cuda(line: str, cell: str) -> None:
         """Builds the cell as CUDA C++, and defines each ACTLAB_OPERATOR in it under its own name."""
-        if line.strip():
-            raise ValueError(f"%%cuda takes nothing on its own line, got {line.strip()!r}: start the code below it")
-        shell.user_ns.update(build_cell(cell))
+        cells.run(line, cell)
 
+    shell.events.register("pre_run_cell", cells.note_running)
     shell.register_magic_function(cuda, "cell", "cuda")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..checking.trace import Trace, record
+from ..common.errors import with_short_errors
 from ..plots.access_map import plot_accesses
 from ..plots.style import Figure
 
@@ -22,6 +23,7 @@ class DrawnTrace(Trace):
         print(self)
 
 
+@with_short_errors
 def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> DrawnTrace:
     """Calls `function` on the emulator, wherever its tensors are, and records every global read and write."""
     return DrawnTrace(**vars(record(function, *args, **kwargs)))

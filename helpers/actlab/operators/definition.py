@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._C import FunctionSchema
 
+from ..common.errors import shorten
 from ..compiler.extension import BuiltFunction, Extension
 from .gradients import Rule, with_layout
 
@@ -42,7 +43,9 @@ def define(extension: Extension, name: str, schemas: dict[str, FunctionSchema], 
         reason = f"{name}_backward must take ({arguments}), and takes ({given})"
 
     def refuse(*_: Any) -> Any:
-        raise NotImplementedError(reason)
+        error = NotImplementedError(reason)
+        shorten(error)
+        raise error
 
     # It raises only when it runs, so that a model compiles, as it runs eagerly, until backward is asked for.
     rule = Rule(name, forward, refuse, len(schema.returns))

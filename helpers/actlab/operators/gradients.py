@@ -85,7 +85,8 @@ class Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
         rule, needed = ctx.rule, ctx.needs_input_grad[1:]
-        incoming, saved = incoming[: rule.incoming], list(map(_as_saved, ctx.saved_tensors, ctx.layouts))
+        incoming = tuple(one if one.layout is torch.strided else one.to_dense() for one in incoming[: rule.incoming])
+        saved = list(map(_as_saved, ctx.saved_tensors, ctx.layouts))
         arguments: list[Any] = saved.copy()
         for place, value in ctx.constants.items():
             arguments.insert(place, value)

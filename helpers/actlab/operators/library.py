@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from ..common.errors import BuildError
+from ..common.errors import BuildError, with_short_errors
 from ..compiler import loader, toolchain
 from ..compiler.extension import BuiltFunction, Extension
 from ..compiler.project import Project
@@ -22,6 +22,7 @@ from .definition import Definition, define
 from .operator import Operator
 
 
+@with_short_errors
 def load(name_or_path: str | Path) -> "Library":
     """Builds `kernels/NAME.cu`, or any .cu file, and returns its operators as attributes.
 
@@ -34,18 +35,20 @@ def load(name_or_path: str | Path) -> "Library":
 _libraries: dict[tuple[Project, bool], "Library"] = {}  # an operator can be registered only once
 
 
-def library_for(project: Project, device: torch.device | None = None, *, checked: bool = False) -> "Library":
+def library_for(project: Project, device: torch.device | None = None, *, checked: bool | None = None) -> "Library":
     """Built for `device` at once, and for the other target on first use."""
     extension = Extension(lambda: project, checked=checked)
     built = extension.built(extension.target((device or toolchain.device()).type))
     if not built.members and not project.keeps_namespace:
         raise BuildError(
-            f"{project.name} builds, but registers no operator: end it with a line such as\n"
+            f"{project.name} builds, but registers no operator, and a main() is never run. Write a function that "
+            "takes and returns a Tensor, and end with a line such as\n"
             '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")'
         )
-    if (project, checked) not in _libraries:
-        _libraries[project, checked] = Library(extension, _members(extension, built))
-    return _libraries[project, checked]
+    key = project, extension.checked
+    if key not in _libraries:
+        _libraries[key] = Library(extension, _members(extension, built))
+    return _libraries[key]
 
 
 def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.library import CustomOpDef
 
+from ..common.errors import shorten
 from ..emulator.session import current_session
 from . import dispatcher, shapes
 from .definition import Definition, bind, is_tensor
@@ -54,23 +55,30 @@ class Operator(CustomOpDef):
             return self._opoverload(*args, **kwargs)
         # The whole call costs microseconds, so the common case asks as little as it can.
         x = args[0] if args else None
-        if (
-            type(x) is Tensor
-            and x.is_cuda
-            and self._on_gpu
-            and not (
-                _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing() or current_session()
-            )
-        ):
+        try:
             if (
-                not (kwargs or x.requires_grad)
-                and forward_ad._current_level < 0
-                and (len(args) == 1 or _are_plain(args))
+                type(x) is Tensor
+                and x.is_cuda
+                and self._on_gpu
+                and not (
+                    _len_torch_dispatch_stack()
+                    or _are_functorch_transforms_active()
+                    or _is_tracing()
+                    or current_session()
+                )
             ):
-                return _dispatch_call_boxed(self._handle, *args)
-            if not needs_gradients(*args, *kwargs.values()):
-                return self._on_gpu(*args, **kwargs)
-        return self._call(args, kwargs)
+                if (
+                    not (kwargs or x.requires_grad)
+                    and forward_ad._current_level < 0
+                    and (len(args) == 1 or _are_plain(args))
+                ):
+                    return _dispatch_call_boxed(self._handle, *args)
+                if not needs_gradients(*args, *kwargs.values()):
+                    return self._on_gpu(*args, **kwargs)
+            return self._call(args, kwargs)
+        except (RuntimeError, TypeError) as error:
+            shorten(error)
+            raise
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         x = args[0] if args else kwargs.get(self._arguments[0].name) if self._arguments else None

@@ -6,6 +6,8 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from ..common.errors import with_short_errors
+from ..common.text import one_line
 from ..timing.results import COPY, EAGER, Measurement, Results
 from .style import Figure, add_caption, add_legend, line_styles, new_figure
 
@@ -14,6 +16,7 @@ _LABELS = {EAGER: "eager PyTorch", COPY: "copy (the ceiling)"}
 _MOST_NOTES = 3
 
 
+@with_short_errors
 def plot_speedup(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
     """Eager PyTorch's time over each contender's. Several results stand side by side."""
     return _plot(
@@ -21,6 +24,7 @@ def plot_speedup(results: Results | Sequence[Results], *, workload: str | None =
     )
 
 
+@with_short_errors
 def plot_bandwidth(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
     """The bytes that the workload must move, over each contender's time."""
     return _plot(results, workload, dtype, "useful bandwidth", "GB/s", lambda one, _: one.bytes_moved / 1e6)
@@ -39,13 +43,17 @@ def _plot(
         raise TypeError(f"expected Results, or a list of them, got {results!r:.60}")
     first = runs[0].select(workload, dtype)[0]
     selections = [run.select(first.workload, first.dtype) for run in runs]
-    subject = " and ".join(dict.fromkeys(run.task for run in runs)) + _SUBJECTS.get(first.workload, "")
+    subject = one_line(" and ".join(dict.fromkeys(run.task for run in runs)), 60) + _SUBJECTS.get(first.workload, "")
     figure, panels = new_figure(f"{subject}: {what}, {first.dtype}", len(runs), sharey=True, sharex=True)
     styles = line_styles(one.contender for selection in selections for one in selection)
     by_batch = first.workload == "model"
     handles: dict[str, Artist] = {}
     for axes, run, selection in zip(panels, runs, selections, strict=True):
         eager = {one.shape: one for one in selection if one.contender == EAGER}
+        if not eager:
+            raise ValueError(
+                f"{subject} in {one_line(first.dtype, 20)} has no timings of {EAGER!r}, the base of every curve"
+            )
         for name, style in styles.items():
             points = [one for one in selection if one.contender == name and one.shape in eager]
             points.sort(key=lambda one: one.elements)
@@ -67,7 +75,7 @@ def _plot(
         axes.set_xlabel("batch size (rows)" if by_batch else "tensor size (elements)")
         if len(runs) > 1:
             task = f"{run.task}, " if any(other.task != run.task for other in runs) else ""
-            axes.set_title(task + run.provenance.card, fontsize=10, parse_math=False)
+            axes.set_title(one_line(task + run.provenance.card, 50), fontsize=10, parse_math=False)
     panels[0].set_ylim(0, 1.08 * max(axes.dataLim.ymax for axes in panels))
     panels[0].set_ylabel(unit)
     labels = _LABELS | ({COPY: "copy of five passes"} if first.workload == "training" else {})

@@ -11,6 +11,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from ..common.files import write_atomically
+from ..common.text import printable
 from ..timing.results import Measurement, Results
 from .curves import plot_bandwidth, plot_speedup
 
@@ -42,7 +43,7 @@ def export(runs: Sequence[Results], folder: Path, formats: Sequence[str]) -> Ite
 
 
 def _file_name(text: str) -> str:
-    return re.sub(r"[^\w-]+", "_", text)[:80]
+    return re.sub(r"[^\w-]+", "_", text).encode()[:70].decode(errors="ignore")  # three make a name of 255 bytes at most
 
 
 def _csv(runs: Sequence[Results]) -> str:
@@ -59,4 +60,6 @@ def _csv(runs: Sequence[Results]) -> str:
 
 def _as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(re.match(r"\s*[=+\-@]|[\t\r]", value)) + printable(value)

@@ -10,6 +10,8 @@ import matplotlib.figure
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from ..common.text import one_line
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart; markers differ as well.
 BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = (
     "#0072b2",
@@ -49,7 +51,9 @@ class Figure(matplotlib.figure.Figure):
 
 def new_figure(title: str, columns: int = 1, height: float = 4.2, **shared: Any) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(5.4 + 3.2 * columns, height), dpi=100, layout="constrained", facecolor="white")
-    figure.suptitle(title, fontsize=13, fontweight="bold", x=0.01, horizontalalignment="left", parse_math=False)
+    figure.suptitle(
+        one_line(title, 120), fontsize=13, fontweight="bold", x=0.01, horizontalalignment="left", parse_math=False
+    )
     panels = list(figure.subplots(1, columns, squeeze=False, **shared).flat)
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
@@ -70,9 +74,9 @@ def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str])
     legend = figure.legend(handles, ["label"] * len(labels), loc="outside right center", frameon=False)
     # Set afterwards: matplotlib would drop a label that starts with _, and typeset one with $.
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=textwrap.fill(label, 26), parse_math=False)
+        text.set(text=textwrap.fill(one_line(label, 78), 26), parse_math=False)
 
 
 def add_caption(figure: Figure, lines: Iterable[str]) -> None:
-    text = "\n".join(textwrap.fill(line, int(figure.get_figwidth() * 15)) for line in lines)
+    text = "\n".join(textwrap.fill(one_line(line, 400), int(figure.get_figwidth() * 15)) for line in lines)
     figure.supxlabel(text, x=0.01, horizontalalignment="left", fontsize=8.5, color="#555555", parse_math=False)

@@ -10,6 +10,7 @@ import torch
 
 from .. import tasks
 from ..checking.problem import task_signature
+from ..common.errors import with_short_errors
 from ..common.shell import is_being_recorded
 from ..compiler import toolchain
 from ..tasks.signature import Shape, Signature
@@ -19,6 +20,7 @@ from .sweep import Sweep, dtype_name, origin_of
 from .workloads import WORKLOADS, Contender, shape_of
 
 
+@with_short_errors
 def benchmark(
     contenders: Mapping[str, Contender],
     task: str | Contender,

@@ -1,5 +1,6 @@
 """What a learner waits for besides the GPU: a rebuild, a load from the cache, the emulator."""
 
+import functools
 import statistics
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
         packaged(task.name, device)  # what every file shares is built once, and is no part of a rebuild
         edited = Source.from_text("edited.cu", f"{packaged_source(task.name).text}\n// {uuid.uuid4()}")
         compiler = "nvcc" if device.type == "cuda" else "host compiler"
-        costs[f"rebuild, {compiler} (s)"] = _seconds(library_for, Project((edited,)), device)
+        costs[f"rebuild, {compiler} (s)"] = _seconds(
+            functools.partial(library_for, checked=False), Project((edited,)), device
+        )
     file = location.PACKAGED / "kernels" / f"{task.name}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import tasks
+from ..common.errors import with_short_errors
 from .identity import identify
 from .results import BASELINE, Results
 
 FOLDER = Path(__file__).with_name("recorded")
 
 
+@with_short_errors
 def recorded(task: str, card: str | None = None) -> Results:
     """The shipped timings of a task. `card` is part of a card's name, such as "H200"."""
     runs = all_recorded(tasks.resolve(task).name)

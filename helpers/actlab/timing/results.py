@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files import write_atomically
+from ..common.text import printable
 from ..tasks import TASKS
 from .identity import task_fingerprint
 
 FORMAT, VERSION = "actlab-results", 1
 EAGER, COMPILED, COPY = "eager", "torch.compile", "copy"
+_LARGEST = 1 << 63
 BASELINE = "baseline"  # the origin of those
 
 
@@ -98,9 +100,11 @@ class Results:
 
     @classmethod
     def load(cls, path: str | Path) -> "Results":
-        data = Path(path).read_bytes()
+        data = Path(path).expanduser().read_bytes()
         try:
             document = json.loads(data)
+        except RecursionError:
+            raise ValueError(f"{path} is not an actlab results file: it is nested too deeply") from None
         except ValueError as error:
             if not data.strip():
                 raise ValueError(f"{path} is empty") from None
@@ -110,15 +114,17 @@ class Results:
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError(f'{path} is not an actlab results file: it lacks "format": "{FORMAT}"')
         version = document.get("version")
-        if isinstance(version, int) and version > VERSION:
+        if isinstance(version, int) and VERSION < version < 1000:
             raise ValueError(f"{path} has format version {version}, newer than this actlab's {VERSION}: upgrade")
         try:
             if version != VERSION:
-                raise ValueError(f"its version is {version!r}")
+                raise ValueError(f"its version is {version!r:.60}")
             results: Results = _parse(cls, document, "results")
             for index, one in enumerate(results.measurements):
-                if not 0 < one.p10_ms <= one.median_ms <= one.p90_ms or one.elements <= 0:
+                is_a_shape = 0 < len(one.shape) <= 64 and min(one.shape) > 0 and one.elements < _LARGEST
+                if not (1e-12 < one.p10_ms <= one.median_ms <= one.p90_ms and is_a_shape and one.bytes_moved >= 0):
                     raise ValueError(f"results.measurements[{index}] has an impossible time or shape")
+            results.measurements = list(map(_as_actlab_spells_it, results.measurements))
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from None
         return results
@@ -138,10 +144,22 @@ class Results:
                     f"{one.peak_bytes / 1e6:>9.0f}{smallest[name].host_us:>9.1f}"
                 )
         lines += ["", *(f"{name}: {value:.3g}" for name, value in self.costs.items())] if self.costs else []
-        return "\n".join([*lines, *([""] if self.notes else []), *self.notes])
+        return printable("\n".join([*lines, *([""] if self.notes else []), *self.notes]))
 
     def _repr_html_(self) -> str:
         return f'<pre style="margin:0;white-space:pre;overflow-x:auto">{html.escape(repr(self))}</pre>'
+
+
+def _as_actlab_spells_it(one: Measurement) -> Measurement:
+    """A label that was typed, such as "FORWARD", must not form a group of its own."""
+    contender = one.contender.strip().lower()
+    is_baseline = one.origin == BASELINE and contender in (EAGER, COMPILED, COPY)
+    return dataclasses.replace(
+        one,
+        workload=one.workload.strip().lower(),
+        dtype=one.dtype.strip().lower().removeprefix("torch."),
+        contender=contender if is_baseline else one.contender,
+    )
 
 
 def _parse(kind: Any, value: Any, where: str) -> Any:
@@ -157,8 +175,10 @@ def _parse(kind: Any, value: Any, where: str) -> Any:
         return outer(_parse(inner[0], item, f"{where}[{index}]") for index, item in enumerate(value))
     if outer is dict and isinstance(value, dict):
         return {key: _parse(inner[1], item, f"{where}.{key}") for key, item in value.items()}
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
+    if kind is float and type(value) in (int, float) and abs(value) < (_LARGEST if type(value) is int else math.inf):
         return float(value)
-    if kind is not float and type(value) is kind:
+    if kind is not float and type(value) is kind and (kind is not int or abs(value) < _LARGEST):
         return value
+    if kind in (int, float) and type(value) is int:
+        raise ValueError(f"{where} is too large")
     raise ValueError(f"{where} should be {(outer or kind).__name__}, and is {value!r:.60}")

@@ -101,7 +101,7 @@ class Sweep:
             origin = origin_of(contenders[name], self._task) if name in contenders else BASELINE
             self.results.measurements.append(
                 Measurement(
-                    *(workload.name, dtype, workload.shape, name, origin, workload.bytes_moved),
+                    *(workload.name, dtype, workload.shape or (1,), name, origin, workload.bytes_moved),
                     *(timing.p10_ms, timing.median_ms, timing.p90_ms, timing.host_us, timing.peak_bytes),
                     error=None if after.error is None else float(f"{after.error:.3g}"),
                 )

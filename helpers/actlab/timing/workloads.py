@@ -109,7 +109,7 @@ class Forward:
     def compare(self, output: Any, *, judge: bool) -> Comparison:
         """Without `judge`, only the error is measured."""
         results = as_tuple(output)
-        if not all(isinstance(one, Tensor) for one in results):
+        if not all(type(one) is Tensor for one in results):
             return Comparison(False, None)
         return _compare(self._parts(results), self.dtype, judge)
 

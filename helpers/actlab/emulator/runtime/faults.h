@@ -5,16 +5,22 @@
 #include <setjmp.h>
 
 #include <cstdio>
+#include <stdexcept>
 #include <string>
 
 #include "state.h"
 
 namespace emulator {
 
-struct Fault {
-  const char* kind;
+// An instruction, as addr2line wants it.
+struct Place {
   const char* library;
   int64_t offset;
+};
+
+struct Fault {
+  const char* kind;
+  Place place, other_place;  // the second is the other side of a race, or the other barrier
 } fault;
 
 jmp_buf abandon;
@@ -27,19 +33,35 @@ std::string coordinates(uint3 index, dim3 size) {
   return text;
 }
 
-void note_fault(const char* kind, const void* instruction) {
+Place place_of(const void* instruction) {
   Dl_info found{};
   if (instruction) dladdr(instruction, &found);
-  fault = {kind, found.dli_fname, int64_t(uintptr_t(instruction) - uintptr_t(found.dli_fbase)) - 1};
+  return {found.dli_fname, int64_t(uintptr_t(instruction) - uintptr_t(found.dli_fbase)) - 1};
+}
+
+void note_fault(const char* kind, const void* instruction, const void* other = nullptr) {
+  fault = {kind, place_of(instruction), place_of(other)};
+}
+
+std::string coordinates(uint32_t number, dim3 size) {
+  return coordinates({number % size.x, number / size.x % size.y, number / size.x / size.y}, size);
 }
 
 // An exception cannot unwind through a hook or out of a fiber, so this jumps, and run_grid throws.
-[[noreturn]] void fail(const char* kind, const std::string& what, const void* instruction = nullptr) {
+[[noreturn]] void fail(const char* kind, const std::string& what, const void* instruction = nullptr,
+                       const void* other = nullptr) {
   const Position& at = emulator_position;
   failure = "in " + std::string(running->kernel) + ", block " + coordinates(at.block, at.grid_size) +
             ", thread " + coordinates(at.thread, at.block_size) + " " + what;
-  note_fault(kind, instruction);
+  note_fault(kind, instruction, other);
   _longjmp(abandon, 1);
+}
+
+// For what host code may call as well as a kernel.
+[[noreturn]] void fail_anywhere(const char* kind, const std::string& what, const void* instruction) {
+  if (running) fail(kind, what, instruction);
+  note_fault(kind, instruction);
+  throw std::runtime_error("the host code " + what);
 }
 
 }  // namespace emulator

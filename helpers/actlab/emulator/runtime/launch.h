@@ -98,13 +98,15 @@ void emulator_launch(const Launch& launch) {
   begin_launch(launch);
   const Running scope(launch);
   steps = 0;
+  const int64_t turns_of_host = turns;
   run_grid(launch);
+  turns = turns_of_host + 1024;  // so that a loop which launches for ever ends too
   if (settings.checked) launches.back().steps = steps;
 }
 
 // A sampled launch works on tensors larger than memory, whose pages must stay untouched.
 void emulator_allow_bulk(size_t bytes) {
-  if (settings.edge_blocks == 0 || bytes < size_t(1) << 28) return;
+  if (settings.access_limit == 0 || settings.edge_blocks == 0 || bytes < size_t(1) << 28) return;
   note_fault("too-large", nullptr);
   throw std::runtime_error("a copy or fill of " + std::to_string(bytes) + " bytes is too large to emulate");
 }
@@ -112,7 +114,9 @@ void emulator_allow_bulk(size_t bytes) {
 EMULATOR_API void emulator_configure(const Settings* wanted) {
   settings = *wanted;
   trap_host_division(settings.checked);
-  launches.clear();
+  catch_interrupts(settings.interruptible);
+  launches.clear(), departures.clear(), departures_seen.clear();
+  turns = 0;
   fault = {};
 }
 

@@ -9,32 +9,19 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "faults.h"
+#include "progress.h"
+#include "races.h"
 
 namespace emulator {
 namespace {
-
-struct Range {
-  uintptr_t start;
-  size_t bytes;
-
-  bool holds(uintptr_t address, size_t size) const { return address >= start && address - start + size <= bytes; }
-  uintptr_t distance(uintptr_t address) const {
-    return address < start ? start - address : address - std::min(address, start + bytes);
-  }
-};
-
-struct Region : Range {
-  size_t item_bytes;
-  std::string name;
-  size_t margin;  // owned bytes on both sides, in which a traced access may go ahead
-};
 
 constexpr size_t shared_margin = 4096, dynamic_shared_limit = 48 * 1024;
 int64_t stuck_after_accesses;  // by one thread: far more than visiting every element would take
 
 std::vector<Region> tensors, allocations, shared;  // `shared` holds what this block has declared
-std::vector<Range> ambient;  // the kernel's own constants and arguments
+std::vector<Range> ambient;  // the kernel's own constants, arguments and __device__ variables
+Region variables;            // the part of those that it has written to, if any
+races::Way way;              // of the accesses that come next
 std::vector<AccessRecord> accesses;
 alignas(128) char dynamic_shared[shared_margin + dynamic_shared_limit + shared_margin];
 
@@ -54,17 +41,6 @@ int add_own_library(dl_phdr_info* library, size_t, void* code) {
   return found;
 }
 
-int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(address - region.start); }
-
-std::string describe(const Region& region, uintptr_t address, size_t bytes, bool is_write) {
-  const int64_t offset = offset_in(region, address), item = int64_t(region.item_bytes);
-  const int64_t first = (offset < 0 ? offset - item + 1 : offset) / item, count = int64_t(bytes) / item;
-  const std::string elements = count > 1
-      ? "elements " + std::to_string(first) + " to " + std::to_string(first + count - 1)
-      : "element " + std::to_string(first);
-  return (is_write ? "wrote " : "read ") + elements + " (byte offset " + std::to_string(offset) + ") of " + region.name;
-}
-
 __attribute__((noinline)) void record(const Region& region, uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
   if (int64_t(accesses.size()) == settings.access_limit) fail("too-large", "went past the trace's limit");
   const Position& at = emulator_position;
@@ -82,26 +58,21 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
       if (!nearest || region.distance(address) < nearest->distance(address)) nearest = &region;
     }
   }
-  if (nearest && settings.access_limit && nearest->distance(address) + bytes <= nearest->margin) {
+  if (running && nearest && settings.access_limit && nearest->distance(address) + bytes <= nearest->margin) {
     return record(*nearest, address, bytes, is_write, instruction);
   }
   if (!nearest || nearest->distance(address) > uintptr_t(1) << 35) {
-    fail("out-of-bounds", std::string(is_write ? "wrote" : "read") + " an address that is near no tensor " +
+    fail_anywhere("out-of-bounds", std::string(is_write ? "wrote" : "read") + " an address that is near no tensor " +
                               "(a null or host pointer, or a wild index)", instruction);
   }
-  const size_t length = nearest->bytes / nearest->item_bytes;
-  fail("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + std::to_string(length) +
-                            (length == 1 ? " element" : " elements"), instruction);
+  fail_anywhere("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + length_of(*nearest),
+                instruction);
 }
 
 __attribute__((noinline)) void misaligned(const Region& region, uintptr_t address, size_t bytes, bool is_write,
                                           const void* instruction) {
   fail("misaligned", describe(region, address, bytes, is_write) + " as one " + std::to_string(bytes) +
                          "-byte access, at an address that is not a multiple of " + std::to_string(bytes), instruction);
-}
-
-__attribute__((noinline)) void stuck(const void* instruction) {
-  fail("hang", "is stuck in a loop that does not end", instruction);
 }
 
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
@@ -113,15 +84,51 @@ void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, 
   for (const auto* regions : {&tensors, &shared, &allocations}) {
     for (const Region& region : *regions) {
       if (!region.holds(address, bytes)) continue;
+      last_access = instruction;
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction);
-      return;
+      return races::touch(region, address, bytes, is_write, way, instruction);
     }
   }
   for (const Range& range : ambient) {
-    if (range.holds(address, bytes)) return;
+    if (!range.holds(address, bytes)) continue;
+    if (is_write && variables.bytes == 0) variables = {range, 0, "the __device__ variables", 0}, races::give_cells(variables);
+    if (variables.holds(address, bytes)) races::touch(variables, address, bytes, is_write, way, instruction);
+    return;
   }
   outside(address, bytes, is_write, instruction);
+}
+
+// A volatile flag in global memory, written after a fence, is how blocks hand each other results.
+void volatile_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
+  const auto holds_it = [&](const Region& region) { return region.holds(uintptr_t(pointer), bytes); };
+  if (running && settings.checked && (!is_write || races::has_fenced()) && std::none_of(shared.begin(), shared.end(), holds_it)) {
+    races::use_atomic(is_write);
+    way = races::Way::atomic;
+  }
+  access(pointer, bytes, bytes, is_write, instruction);
+  way = races::Way::plain;
+}
+
+// In a kernel, like any access. The host may touch its own memory freely, but not run over a tensor's end.
+void bulk_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
+  const uintptr_t address = uintptr_t(pointer);
+  if (!settings.checked || bytes == 0) return;
+  if (running) {
+    const uintptr_t into_stack = address - uintptr_t(thread_stack);
+    if (into_stack < stack_bytes && bytes > stack_bytes - into_stack) {
+      fail("out-of-bounds", "ran past the end of a local variable", instruction);
+    }
+    return access(pointer, bytes, 1, is_write, instruction);
+  }
+  bool starts_in_one = address < 4096;
+  for (const auto* regions : {&tensors, &allocations}) {
+    for (const Region& region : *regions) {
+      if (region.holds(address, bytes)) return;
+      starts_in_one |= region.distance(address) <= region.margin;
+    }
+  }
+  if (starts_in_one) outside(address, bytes, is_write, instruction);
 }
 
 }  // namespace
@@ -130,6 +137,11 @@ void begin_launch(const Launch& launch) {
   if (!settings.checked) return;
   ambient = {{uintptr_t(launch.closure), launch.closure_bytes},
              {uintptr_t(&emulator_position), sizeof emulator_position}};
+  races::begin_launch();
+  for (auto* regions : {&tensors, &allocations}) {
+    for (Region& region : *regions) races::give_cells(region);
+  }
+  variables.bytes = 0, way = races::Way::plain;
   stuck_after_accesses = 1 << 24;
   for (const Region& tensor : tensors) stuck_after_accesses += 16 * int64_t(tensor.bytes / tensor.item_bytes);
   dl_iterate_phdr(add_own_library, reinterpret_cast<void*>(launch.run_thread));
@@ -138,7 +150,12 @@ void begin_launch(const Launch& launch) {
 void begin_block() {
   shared.clear();
   if (const size_t bytes = running->shared_bytes) poisoned(dynamic_shared + shared_margin, bytes);
-  shared.push_back({{uintptr_t(emulator_dynamic_shared()), running->shared_bytes}, 1, "extern __shared__", 0});
+  shared.push_back({{uintptr_t(emulator_dynamic_shared()), running->shared_bytes}, 0, "extern __shared__", 0, 0, true});
+  races::begin_block();
+  for (Region& region : allocations) {
+    if (region.is_shared) races::give_cells(region);  // declared at file scope
+  }
+  races::give_cells(shared.back());
 }
 
 }  // namespace emulator
@@ -147,13 +164,14 @@ using namespace emulator;
 
 void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* name) {
   if (!*slot) *slot = static_cast<char*>(aligned_alloc(128, (bytes / 128 + 1) * 128 + 2 * shared_margin)) + shared_margin;
-  const Region region{{uintptr_t(*slot), bytes}, item_bytes, {}, 0};
+  const Region region{{uintptr_t(*slot), bytes}, item_bytes, {}, 0, 0, true};
   if (!running) return allocations.push_back(region), allocations.back().name = name, *slot;  // at file scope
   for (const Region& declared : shared) {
     if (declared.start == region.start) return *slot;
   }
   shared.push_back(region);
   shared.back().name = name;
+  races::give_cells(shared.back());
   return poisoned(*slot, bytes);
 }
 
@@ -161,7 +179,7 @@ void* emulator_dynamic_shared() { return dynamic_shared + shared_margin; }
 
 void* emulator_malloc(size_t bytes) {
   void* address = aligned_alloc(256, (bytes / 256 + 1) * 256);
-  if (address) allocations.push_back({{uintptr_t(poisoned(address, bytes)), bytes}, 1, "memory from cudaMalloc", 0});
+  if (address) allocations.push_back({{uintptr_t(poisoned(address, bytes)), bytes}, 0, "memory from cudaMalloc", 0});
   return address;
 }
 
@@ -182,9 +200,33 @@ EMULATOR_API const AccessRecord* emulator_accesses(int64_t* count) {
 }
 
 #define CALLER __builtin_return_address(0)
+
+void emulator_fence() { races::fence(); }
+
+void emulator_begin_atomic(bool compares) {
+  if (!running || !settings.checked) return;
+  races::use_atomic(true);
+  way = compares ? races::Way::compare_and_swap : races::Way::atomic;
+}
+
+void emulator_end_atomic() { way = races::Way::plain; }
+
+void* emulator_memmove(void* to, const void* from, size_t bytes) {
+  bulk_access(from, bytes, false, CALLER);
+  bulk_access(to, bytes, true, CALLER);
+  return memmove(to, from, bytes);
+}
+
+void* emulator_memset(void* to, int byte, size_t bytes) {
+  bulk_access(to, bytes, true, CALLER);
+  return memset(to, byte, bytes);
+}
+
 #define HOOKS(bytes)                                                                                \
   EMULATOR_API void __tsan_read##bytes(void* p) { access(p, bytes, bytes, false, CALLER); }         \
   EMULATOR_API void __tsan_write##bytes(void* p) { access(p, bytes, bytes, true, CALLER); }         \
+  EMULATOR_API void __tsan_volatile_read##bytes(void* p) { volatile_access(p, bytes, false, CALLER); } \
+  EMULATOR_API void __tsan_volatile_write##bytes(void* p) { volatile_access(p, bytes, true, CALLER); } \
   EMULATOR_API void __tsan_unaligned_read##bytes(void* p) { access(p, bytes, 1, false, CALLER); }   \
   EMULATOR_API void __tsan_unaligned_write##bytes(void* p) { access(p, bytes, 1, true, CALLER); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)

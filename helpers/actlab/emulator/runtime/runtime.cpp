@@ -2,8 +2,12 @@
 // Each part includes only parts above it. None of it is instrumented.
 #include "state.h"
 #include "faults.h"
+#include "progress.h"
+#include "regions.h"
+#include "races.h"
 #include "memory.h"
 #include "scheduler.h"
 #include "launch.h"
+#include "output.h"
 #include "host_hooks.h"
 #include "stand_ins.h"

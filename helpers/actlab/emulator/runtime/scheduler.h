@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <stdexcept>
+#include <utility>
 
 #include "memory.h"
 
@@ -28,6 +29,15 @@ struct Thread {
   Fiber* fiber;
   unsigned mask;
   uint64_t offer;
+  const void* barrier;      // the last one that it came to
+  const void* last_access;  // before it ended
+};
+
+// A thread ended while others waited at a barrier. Python looks up the lines to see whether it went past that
+// barrier, or returned before it as CUDA allows. The layout is repeated in runtime.py.
+struct Departure {
+  Place barrier, access;
+  int64_t launch, block, thread;
 };
 
 std::deque<Fiber> fibers;
@@ -35,15 +45,17 @@ std::vector<Fiber*> idle;
 Thread threads[1024];
 Exchange received[1024];  // apart from the threads, which then fit in the CPU's first cache
 int thread_count, started_count, waiting_count, barrier_votes;
+std::vector<Departure> departures;
+std::vector<std::pair<const void*, const void*>> departures_seen;
 Thread* current;
 Fiber* current_fiber;
 jmp_buf scheduler;
 
-Thread& in_turn(int turn) { return threads[settings.reversed ? thread_count - 1 - turn : turn]; }
-
 void enter(Thread& thread) {
   current = &thread;
   emulator_position.thread = thread.index;
+  thread_number = uint32_t(&thread - threads);
+  last_access = nullptr;
 }
 
 void yield() {
@@ -53,12 +65,14 @@ void yield() {
 void run_threads() {
   for (;;) {
     while (started_count < thread_count) {
-      Thread& thread = in_turn(started_count++);
+      Thread& thread = threads[started_count++];
       enter(thread);
-      accesses_of_thread = 0;
+      accesses_of_thread = turns = 0;
+      thread.barrier = nullptr;
       ++steps;
       running->run_thread(running->closure);
-      thread.state = State::ended;
+      thread.state = State::ended, thread.last_access = last_access;
+      if (!races::suspects.empty()) races::judge_suspects();
     }
     idle.push_back(current_fiber);
     yield();
@@ -98,6 +112,8 @@ Thread& wait_at(State state, unsigned mask, uint64_t offer) {
   Thread& thread = *current;
   thread.state = state, thread.fiber = current_fiber, thread.mask = mask, thread.offer = offer;
   ++waiting_count;
+  if (!races::suspects.empty()) races::judge_suspects();
+  turns += 8;
   steps += 8;  // two switches cost about as much as that many accesses
   yield();
   return thread;
@@ -117,6 +133,7 @@ bool release_warps() {
       exchange.lanes |= 1u << lane;
       exchange.value[lane] = warp[lane].offer;
     }
+    if (complete) races::meet(t / 32, exchange.lanes, threads[t].mask == ~0u);
     for (int lane = 0; complete && lane < 32; ++lane) {
       if (!(exchange.lanes >> lane & 1)) continue;
       received[warp + lane - threads] = exchange;
@@ -127,13 +144,32 @@ bool release_warps() {
   return released;
 }
 
+void note_departure(Thread& thread, const void* barrier) {
+  const std::pair<const void*, const void*> places{barrier, std::exchange(thread.last_access, nullptr)};
+  if (!places.second || thread.barrier == barrier || departures_seen.size() == 64) return;
+  if (std::find(departures_seen.begin(), departures_seen.end(), places) != departures_seen.end()) return;
+  departures_seen.push_back(places);
+  departures.push_back({place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads});
+}
+
 void release_barrier() {
   barrier_votes = 0;
+  races::pass_barrier();
+  const Thread* first = std::find_if(threads, threads + thread_count, [](const Thread& one) { return one.state != State::ended; });
   for (int t = 0; t < thread_count; ++t) {
-    if (threads[t].state == State::ended) continue;
+    if (threads[t].state == State::ended) {
+      if (threads[t].last_access) note_departure(threads[t], first->barrier);
+      continue;
+    }
     if (threads[t].state == State::at_warp) {
       enter(threads[t]);
       fail("deadlock", "waits in a shuffle or __syncwarp for lanes of its mask that never arrive");
+    }
+    if (settings.checked && threads[t].barrier != first->barrier) {
+      enter(threads[t]);
+      fail("deadlock", "waits at one __syncthreads() and thread " + coordinates(first->index, running->block_size) +
+                           " at another. All threads of a block must come to the same one: move it out of the branch.",
+           threads[t].barrier, first->barrier);
     }
     barrier_votes += int(threads[t].offer);
     threads[t].state = State::ready;
@@ -144,13 +180,15 @@ void run_block(uint64_t number) {
   const dim3 grid = running->grid_size;
   emulator_position.block = {unsigned(number % grid.x), unsigned(number / grid.x % grid.y),
                              unsigned(number / grid.x / grid.y)};
+  block_number = uint32_t(number);
+  stop_if_interrupted(nullptr);
   begin_block();
   started_count = waiting_count = 0;
   while (started_count < thread_count) switch_to(take_fiber());
   while (waiting_count > 0) {
     if (!release_warps()) release_barrier();
     for (int turn = 0; turn < thread_count; ++turn) {
-      Thread& thread = in_turn(turn);
+      Thread& thread = threads[turn];
       if (thread.state != State::ready) continue;
       --waiting_count;
       enter(thread);
@@ -176,7 +214,7 @@ void run_grid(const Launch& launch) {
     throw std::runtime_error(failure);
   }
   const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z, edge = settings.edge_blocks;
-  for (uint64_t number = 0; number < blocks; ++number) {
+  for (uint64_t number = 0; number < blocks && settings.edge_blocks >= 0; ++number) {
     if (edge > 0 && number == edge && blocks > 2 * edge) number = blocks - edge;
     run_block(number);
   }
@@ -186,16 +224,33 @@ void run_grid(const Launch& launch) {
 
 using namespace emulator;
 
+EMULATOR_API const Departure* emulator_departures(int64_t* count) {
+  return *count = int64_t(departures.size()), departures.data();
+}
+
 int emulator_barrier(bool vote) {
+  if (running) current->barrier = __builtin_return_address(0);
   wait_at(State::at_barrier, 0, vote);
   return barrier_votes;
 }
 
-Exchange emulator_meet_warp(unsigned mask, uint64_t value) {
+Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source) {
+  if (running && settings.checked && source >= 0 && !(mask >> source & 1)) {
+    char text[96];
+    snprintf(text, sizeof text, "shuffles from lane %d, which is not in its mask 0x%08x, and so gets any value", source, mask);
+    fail("deadlock", text, __builtin_return_address(0));
+  }
   if (running && !(mask >> (current - threads) % 32 & 1)) {
-    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out");
+    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out", __builtin_return_address(0));
   }
   return received[&wait_at(State::at_warp, mask, value) - threads];
+}
+
+void emulator_enter_kernel(const char* name) {
+  if (running) return;
+  const std::string kernel = name;
+  fail_anywhere("bad-launch", "called the kernel " + kernel + " like a function: launch it as " + kernel +
+                                  "<<<blocks, threads>>>(...)", __builtin_return_address(0));
 }
 
 void emulator_trap(const char* reason) {

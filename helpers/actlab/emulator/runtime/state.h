@@ -13,9 +13,9 @@ namespace emulator {
 // The layouts of these three are repeated in runtime.py.
 struct Settings {
   int64_t checked;       // accesses are compared with the registered regions
-  int64_t reversed;      // a block's threads run from last to first
-  int64_t edge_blocks;   // if positive, only this many blocks at each end of a grid run
+  int64_t edge_blocks;   // if positive, only this many blocks at each end of a grid run; if negative, none does
   int64_t access_limit;  // if positive, up to this many accesses are recorded
+  int64_t interruptible;  // SIGINT ends the call
 };
 
 struct LaunchRecord {
@@ -34,7 +34,9 @@ char current_stream;    // only its address matters: it is not the default strea
 
 constexpr size_t stack_bytes = 1 << 20;
 const char* thread_stack;  // of the thread that is running
+uint32_t block_number, thread_number;  // in the grid, and in the block
 int64_t accesses_of_thread;
+const void* last_access;  // the instruction of this thread's, since it last waited
 int64_t steps;  // the work of this launch, counted so that no decision rests on a clock
 
 }  // namespace emulator

@@ -4,13 +4,17 @@
 #include "device_math.h"
 #include "launch.h"
 
-inline void __syncthreads() { emulator_barrier(false); }
-inline int __syncthreads_count(int vote) { return emulator_barrier(vote); }
-inline int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
-inline int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
+// Always inlined, since the runtime tells one barrier from another by its address.
+#define EMULATOR_BARRIER __attribute__((always_inline)) inline
+EMULATOR_BARRIER void __syncthreads() { emulator_barrier(false); }
+EMULATOR_BARRIER int __syncthreads_count(int vote) { return emulator_barrier(vote); }
+EMULATOR_BARRIER int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
+EMULATOR_BARRIER int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
+#undef EMULATOR_BARRIER
 inline void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp(mask, 0); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
+inline void __threadfence() { emulator_fence(); }
+inline void __threadfence_block() { emulator_fence(); }
+inline void __threadfence_system() { emulator_fence(); }
 [[noreturn]] inline void __trap() { emulator_trap("called __trap()"); }
 
 namespace emulator {
@@ -22,8 +26,8 @@ T shuffle(unsigned mask, T value, int source) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
   uint64_t bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  const Exchange exchange = emulator_meet_warp(mask, bits);
-  bits = exchange.lanes >> source & 1 ? exchange.value[source] : 0;
+  const Exchange exchange = emulator_meet_warp(mask, bits, source);
+  bits = exchange.lanes >> source & 1 ? exchange.value[source] : ~uint64_t(0);  // a lane that has ended gives NaN
   __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof value);
   return value;
 }
@@ -63,8 +67,10 @@ inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vot
 #define EMULATOR_ATOMIC(name, update)                    \
   template <class T>                                     \
   T name(T* address, std::common_type_t<T> value) {      \
+    emulator_begin_atomic(false);                        \
     const T old = *address;                              \
     *address = update;                                   \
+    emulator_end_atomic();                               \
     return old;                                          \
   }
 EMULATOR_ATOMIC(atomicAdd, old + value)
@@ -72,6 +78,8 @@ EMULATOR_ATOMIC(atomicSub, old - value)
 EMULATOR_ATOMIC(atomicExch, value)
 EMULATOR_ATOMIC(atomicMin, value < old ? value : old)
 EMULATOR_ATOMIC(atomicMax, value > old ? value : old)
+EMULATOR_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
+EMULATOR_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 EMULATOR_ATOMIC(atomicAnd, old & value)
 EMULATOR_ATOMIC(atomicOr, old | value)
 EMULATOR_ATOMIC(atomicXor, old ^ value)
@@ -79,7 +87,9 @@ EMULATOR_ATOMIC(atomicXor, old ^ value)
 
 template <class T>
 T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
+  emulator_begin_atomic(true);
   const T old = *address;
   if (old == expected) *address = value;
+  emulator_end_atomic();
   return old;
 }

@@ -5,6 +5,8 @@
 
 #include "abi.h"
 
+#define EMULATOR_TEXT(name) #name  // so that a launch inside a macro has the name that was passed in
+
 static const uint3& threadIdx = emulator_position.thread;
 static const uint3& blockIdx = emulator_position.block;
 static const dim3& blockDim = emulator_position.block_size;
@@ -12,6 +14,11 @@ static const dim3& gridDim = emulator_position.grid_size;
 constexpr int warpSize = 32;
 
 namespace emulator {
+
+// A checked build has one of these in every loop.
+__attribute__((always_inline)) constexpr void turn() {
+  if (!__builtin_is_constant_evaluated()) emulator_turn();
+}
 
 template <class Kernel>
 struct Launcher {

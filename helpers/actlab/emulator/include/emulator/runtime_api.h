@@ -83,11 +83,11 @@ cudaError_t cudaMalloc(T** address, size_t bytes) {
 }
 inline cudaError_t cudaFree(void* address) { return emulator_free(address), cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
-  return emulator_allow_bulk(bytes), memset(to, byte, bytes), cudaSuccess;
+  return emulator_allow_bulk(bytes), emulator_memset(to, byte, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t = nullptr) {
-  return emulator_allow_bulk(bytes), memmove(to, from, bytes), cudaSuccess;
+  return emulator_allow_bulk(bytes), emulator_memmove(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpyAsync(to, from, bytes, kind);

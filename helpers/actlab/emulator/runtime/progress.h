@@ -1,0 +1,44 @@
+// Ends a loop that will not end by itself: when the user interrupts, or after a counted amount of work.
+#pragma once
+
+#include <signal.h>
+
+#include "faults.h"
+
+namespace emulator {
+
+constexpr int64_t most_turns = 1 << 30;  // of all loops in one thread, or in the host code: a few seconds
+int64_t turns;
+volatile sig_atomic_t was_interrupted;
+
+void catch_interrupts(bool wanted) {
+  static struct sigaction previous;
+  static bool is_catching = false;
+  if (wanted == is_catching) return;
+  is_catching = wanted;
+  struct sigaction action{};
+  action.sa_flags = SA_RESTART;
+  action.sa_handler = [](int) { was_interrupted = true; };
+  wanted ? sigaction(SIGINT, &action, &previous) : sigaction(SIGINT, &previous, nullptr);
+}
+
+inline void stop_if_interrupted(const void* instruction) {
+  if (was_interrupted) fail_anywhere("interrupted", "was interrupted", instruction);
+}
+
+[[noreturn]] __attribute__((noinline)) void stuck(const void* instruction) {
+  fail_anywhere("hang", "is stuck in a loop that does not end", instruction);
+}
+
+}  // namespace emulator
+
+void emulator_turn() {
+  using namespace emulator;
+  stop_if_interrupted(__builtin_return_address(0));
+  if (++turns > most_turns && settings.checked) stuck(__builtin_return_address(0));
+}
+
+EMULATOR_API int emulator_take_interrupt() {
+  const int was = emulator::was_interrupted;
+  return emulator::was_interrupted = false, was;
+}

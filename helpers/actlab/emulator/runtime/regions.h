@@ -1,0 +1,48 @@
+// The stretches of memory that have a name, and how a message speaks of a place in one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+namespace emulator {
+
+struct Range {
+  uintptr_t start;
+  size_t bytes;
+
+  bool holds(uintptr_t address, size_t size) const {
+    return address >= start && size <= bytes && address - start <= bytes - size;
+  }
+  uintptr_t distance(uintptr_t address) const {
+    return address < start ? start - address : address - std::min(address, start + bytes);
+  }
+};
+
+struct Region : Range {
+  size_t item_bytes;  // 0 where the type is not known
+  std::string name;
+  size_t margin;  // owned bytes on both sides, in which a traced access may go ahead
+  uint64_t first_cell = 0;  // in the race detector's table
+  bool is_shared = false;
+};
+
+int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(address - region.start); }
+
+std::string describe(const Region& region, uintptr_t address, size_t bytes, bool is_write) {
+  const int64_t offset = offset_in(region, address), item = int64_t(region.item_bytes);
+  const std::string verb = is_write ? "wrote " : "read ";
+  if (item == 0) return verb + std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
+  const int64_t first = (offset < 0 ? offset - item + 1 : offset) / item, count = int64_t(bytes / item);
+  const std::string elements = count > 1
+      ? "elements " + std::to_string(first) + " to " + std::to_string(first + count - 1)
+      : "element " + std::to_string(first);
+  return verb + elements + " (byte offset " + std::to_string(offset) + ") of " + region.name;
+}
+
+std::string length_of(const Region& region) {
+  const size_t length = region.bytes / std::max<size_t>(region.item_bytes, 1);
+  return std::to_string(length) + (region.item_bytes ? " element" : " byte") + (length == 1 ? "" : "s");
+}
+
+}  // namespace emulator

@@ -1,0 +1,69 @@
+"""A race or a divergent barrier is named at once, and right kernels stay quiet."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import actlab
+from actlab.common.errors import KernelError
+
+RACES = {
+    "missing_barrier": "thread 1 read element 0 (byte offset 0) of __shared__ tile, which block 0, thread 0 wrote",
+    "reused_too_soon": "thread 1 wrote element 1 (byte offset 4) of __shared__ tile, which block 0, thread 0 read",
+    "plain_sum": "use atomicAdd",
+    "sum_across_blocks": "block 1, thread 0 read element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
+    "last_writer_wins": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
+    "atomic_read_too_soon": "__shared__ total, which block 0, thread 0 read",
+    "warp_in_step": "Put __syncthreads()",
+    "syncwarp_across_warps": "thread 0 read element 63",
+    "shared_halves": "read 2 bytes at byte offset 0 of extern __shared__",
+    "device_variable": "of the __device__ variables",
+    "last_block_without_fence": "Blocks cannot wait for each other",
+}
+DIVERGENT = {
+    "two_barriers": "thread 32 waits at one __syncthreads() and thread 0 at another",
+    "skipped_barrier": "thread 32 skipped a __syncthreads()",
+    "lane_outside_the_mask": "thread 8 shuffles from lane 16, which is not in its mask 0x0000ffff",
+}
+RIGHT = [
+    "tree",
+    "tree_with_syncwarp",
+    "last_block",
+    "compare_and_swap",
+    "same_value",
+    "neighbouring_bytes",
+    "early_return",
+]
+
+
+def run(name, device="cpu"):
+    x, y = torch.arange(1.0, 257, device=device), torch.zeros(256, device=device)
+    operator = getattr(actlab.load(Path(__file__).with_name("races.cu")), f"run_{name}")
+    return operator(x, y, torch.zeros(1, dtype=torch.int32, device=device))
+
+
+@pytest.mark.parametrize("name", RACES | DIVERGENT)
+def test_a_mistake_is_named(name):
+    with pytest.raises(KernelError) as caught:
+        run(name)
+    assert caught.value.kind == ("race" if name in RACES else "deadlock")
+    assert f"in {name}, " in str(caught.value) and (RACES | DIVERGENT)[name] in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("missing_barrier", ["y[I] = tile[T / 2];", "tile[T] = x[I];"]),
+        ("skipped_barrier", ["if (T < 32) __syncthreads();", "y[I] = x[I];"]),
+    ],
+)
+def test_both_lines_are_quoted(name, lines):
+    with pytest.raises(KernelError) as caught:
+        run(name)
+    assert [line.partition(":  ")[2] for line in str(caught.value).splitlines()[1:]] == lines
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_kernel_stays_quiet(name, device):
+    assert run(name, device)[0] == 256 * 257 / 2
