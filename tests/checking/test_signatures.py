@@ -135,6 +135,15 @@ RIGHT = {
     "a tuple": (lambda x: [x.sum(-1) / x.shape[-1], (x * x).sum(-1) / x.shape[-1]], moments, None),
     "values and indices": (lambda x: (x.amax(-1), x.argmax(-1)), lambda x: x.max(-1), None),
     "labels": (lambda x, labels: x.logsumexp(-1) - x.gather(-1, labels[..., None])[..., 0], losses, (X, LABELS)),
+    "ties in a sort": (lambda x: x.sort(stable=True), lambda x: x.sort(), X),
+    "the last of a tie": (lambda x: x.shape[-1] - 1 - x.flip(-1).argmax(-1), lambda x: x.argmax(-1), None),
+    "the gradient at a tie": (lambda x: x.amax(-1), lambda x: x.max(-1)[0], X.bfloat16()),
+    "in place, as the reference": (torch.relu_, torch.nn.ReLU(inplace=True), None),
+    "a variance in one pass": (
+        lambda x: (x - x.mean(-1, True)) * ((x * x).mean(-1, True) - x.mean(-1, True) ** 2 + 1e-5).rsqrt(),
+        lambda x: F.layer_norm(x, x.shape[-1:]),
+        None,
+    ),
     "a mask": (lambda x, keep: x * keep, lambda x, keep: x.masked_fill(~keep, 0), (X, X > 0)),
     "a sum in another order": (backwards_sum, total, None),
     "a sum of squares in another order": (lambda x: backwards_sum(x * x), lambda x: x.square().sum(), None),
@@ -192,6 +201,7 @@ WRONG = {
     "swapped": (lambda gate, up: swiglu(up, gate), swiglu, None, "values"),
     "the third is ignored": (lambda a, b, c: mix(a, b, b), mix, None, "values"),
     "the second gradient": (spoilt(swiglu, lambda a, b: (a, 1.05 * b)), swiglu, None, "gradient"),
+    "no second gradient": (lambda a, b: swiglu(a, b.detach()), swiglu, None, "gradient"),
     "the third gradient": (spoilt(mix, lambda a, b, c: (a, b, b)), mix, None, "gradient"),
     "the weights' gradient": (spoilt(rms_norm, lambda x, w: (x, w.roll(1))), rms_norm, (X, W), "gradient"),
     "a tuple's gradient": (lambda x: (x.mean(-1), x.detach().square().mean(-1)), moments, None, "gradient"),
@@ -232,7 +242,8 @@ def test_a_mistake_is_wrong(name):
         (lambda a, b: swiglu(a, b.nan_to_num()), swiglu, None, "non-finite"),
         (sum_in_its_own_dtype, lambda x: x.square().sum(-1), None, "accumulation"),
         (lambda x, w: F.conv1d(x, w).nan_to_num(), F.conv1d, (X.view(2, 3, 10), torch.ones(4, 3, 2)), "non-finite"),
-        (lambda a, b: swiglu(a, b.detach()), swiglu, None, "no-gradient"),
+        (lambda a, b: swiglu(a, b).detach(), swiglu, None, "no-gradient"),
+        (lambda x, w: rms_norm(x, w, eps=0), rms_norm, (X, W), "near-zero"),
         (spoilt(swiglu, lambda a, b: (a, 1.001 * b)), swiglu, None, "approximation"),
     ],
 )
@@ -286,8 +297,17 @@ def test_the_candidate_is_never_given_what_the_reference_refuses():
 def test_a_module_with_weights_is_tried_on_its_example_and_left_as_it_was():
     mine, reference = (torch.nn.Sequential(torch.nn.Conv1d(3, 4, 2), torch.nn.BatchNorm1d(4)) for _ in range(2))
     assert actlab.check(mine, reference, example=torch.rand(5, 3, 9)).ok
-    assert not reference[1].running_mean.any()
+    assert not reference[1].running_mean.any() and reference[1].num_batches_tracked == mine[1].num_batches_tracked == 0
     assert not actlab.check(mine[:1].append(torch.nn.BatchNorm1d(4, eps=1.0)), reference, example=X.view(2, 3, 10)).ok
+
+
+def test_a_fresh_norm_layers_ones_and_zeros_hide_nothing():
+    class Swapped(torch.nn.LayerNorm):
+        def forward(self, x):
+            return (F.layer_norm(x, self.normalized_shape) + self.bias) * self.weight
+
+    assert not actlab.check(torch.nn.LayerNorm(10), torch.nn.LayerNorm(10)).findings
+    assert kinds(actlab.check(Swapped(10), torch.nn.LayerNorm(10), example=X)) == [("wrong", "values")]
 
 
 def test_an_exercise_reads_the_signature_too():

@@ -1,6 +1,7 @@
 """Whether a result agrees with the reference's. The checker, the exercises and the benchmark all ask here."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -62,14 +63,20 @@ class Expected:
     def __init__(
         self, reference: Callable[..., Any], arguments: Sequence[Any], precise: torch.dtype | None = None
     ) -> None:
-        self._reference, self._arguments = reference, arguments
+        self._reference = reference
         is_small = all(value.numel() <= _MOST_IN_FLOAT64 for value in arguments if isinstance(value, Tensor))
         self._precise = precise or (torch.float64 if is_small else torch.float32)
-        answer = self._call(_copy)
+        copies = [_copy(value.detach()) if isinstance(value, Tensor) else value for value in arguments]
+        answer = self._call_on(copies)
+        # The candidate may do in place whatever the reference does, so those arguments are set aside.
+        self.changed = {place for place, one in enumerate(copies) if isinstance(one, Tensor) and one._version}
+        self._arguments = [_copy(one.detach()) if place in self.changed else one for place, one in enumerate(arguments)]
         self.is_tuple, self.own = not isinstance(answer, Tensor), as_tuple(answer)
         if not self.own or not all(isinstance(one, Tensor) for one in self.own):
             kinds = ", ".join(type(one).__name__ for one in self.own) or "nothing"
-            raise Unjudgeable(f"the reference returns {kinds}, and only a tensor or a tuple of them can be compared")
+            raise Unjudgeable(
+                f"the reference returns {kinds}, and only a tensor or a flat tuple of them can be compared"
+            )
 
     @functools.cached_property
     def wanted(self) -> tuple[Tensor, ...]:
@@ -104,16 +111,26 @@ class Expected:
     def _noise(self) -> list[Tensor]:
         """What rounding explains: the reference's own error, and what a nudge of its inputs does to it.
 
-        Each nudge is tried both ways and the smaller effect counts, so that a jump is not forgiven.
+        Each nudge is tried both ways and the smaller effect counts, so that a jump is not forgiven. A tie is.
         """
         noise = [4 * _distance(own, wanted) for own, wanted in zip(self.own, self.wanted, strict=True)]
+        scaled = [self._changed(self._scaling(size)) for size in (_NUDGE, -_NUDGE)]
         for seed in range(3):
             up, down = (self._changed(self._nudging(seed, size)) for size in (_NUDGE, -_NUDGE))
             for place, wanted in enumerate(self.wanted) if up and down else ():
                 assert up and down
-                effect = _distance(up[place], wanted).minimum(_distance(down[place], wanted))
-                noise[place] = noise[place].maximum(effect)
+                effects = _distance(up[place], wanted), _distance(down[place], wanted)
+                of_scaling = sum(_distance(results[place], wanted) for results in scaled if results)
+                ties = self._ties(wanted, torch.minimum(*effects), torch.maximum(*effects), of_scaling)
+                noise[place] = noise[place].maximum(torch.minimum(*effects)).masked_fill(ties, math.inf)
         return noise
+
+    def _ties(self, wanted: Tensor, less: Tensor, more: Tensor, of_scaling: Tensor | int) -> Tensor:
+        """Equal inputs, any of which may win: the result jumps when they part, and not when all move alike."""
+        jumps = (more > 100 * less) & (more > 1e-3 * scale_of(wanted)) if _is_inexact(wanted.dtype) else more > 0
+        ties = jumps & (more > 100 * of_scaling)
+        rank = max(value.dim() for value in self._arguments if isinstance(value, Tensor))
+        return ties.any(-1, keepdim=True).expand_as(ties) if 0 < rank == ties.dim() else ties
 
     @functools.cached_property
     def _graded(self) -> list[Tensor]:
@@ -134,14 +151,17 @@ class Expected:
     def _widened(self, value: Tensor) -> Tensor:
         return value.to(torch.promote_types(value.dtype, self._precise), copy=True)
 
+    def _scaling(self, size: float) -> Callable[[Tensor], Tensor]:
+        return lambda value: self._widened(value) * (1 + size)
+
     def _nudging(self, seed: int, size: float) -> Callable[[Tensor], Tensor]:
         generator = torch.Generator().manual_seed(seed)
 
         def nudged(value: Tensor) -> Tensor:
             wide, count = self._widened(value), value.numel()
-            signs = torch.randint(2, (min(count, 1000003),), generator=generator, dtype=torch.int8).to(value.device)
-            signs = signs.repeat(count // 1000003 + 1)[:count].view(value.shape)
-            return wide + wide.nan_to_num(0.0, 0.0, 0.0) * (2 * signs - 1) * size
+            amounts = torch.rand(min(count, 1000003), generator=generator).sub_(0.5).to(value.device)
+            amounts = (amounts + amounts.sign() / 2).repeat(count // 1000003 + 1)[:count].view(value.shape)
+            return wide + wide.nan_to_num(0.0, 0.0, 0.0) * amounts * size
 
         return nudged
 
@@ -154,7 +174,9 @@ class Expected:
         return results if [one.shape for one in results] == [one.shape for one in self.own] else None
 
     def _call(self, prepare: Callable[[Tensor], Tensor]) -> Any:
-        arguments = [prepare(value.detach()) if isinstance(value, Tensor) else value for value in self._arguments]
+        return self._call_on([prepare(one.detach()) if isinstance(one, Tensor) else one for one in self._arguments])
+
+    def _call_on(self, arguments: Sequence[Any]) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 return self._reference(*arguments)
@@ -175,4 +197,5 @@ def _distance(a: Tensor, b: Tensor) -> Tensor:
 def _copy(value: Tensor) -> Tensor:
     """With the same strides, gaps and all: the reference may work in place, or refuse a view."""
     stretch = value.as_strided((span(value) // value.element_size(),), (1,))
-    return stretch.clone().as_strided(value.shape, value.stride())
+    with torch.inference_mode(False):  # for the version counter
+        return stretch.clone().as_strided(value.shape, value.stride())

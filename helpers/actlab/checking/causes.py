@@ -55,8 +55,8 @@ def wrong(failure: Failure, kind: str, cause: str | None = None) -> Finding:
     return Finding(WRONG, kind, failure.message, cause or CAUSES[kind], failure.line, failure.got, failure.wanted)
 
 
-def fragile(failure: Failure, kind: str) -> Finding:
-    cause = _IF_REFUSED.get(kind, CAUSES[kind]) if failure.kind == "raises" else CAUSES[kind]
+def fragile(failure: Failure, kind: str, cause: str | None = None) -> Finding:
+    cause = (_IF_REFUSED.get(kind) if failure.kind == "raises" else cause) or CAUSES[kind]
     return Finding(FRAGILE, kind, failure.message, cause, failure.line, failure.got, failure.wanted)
 
 

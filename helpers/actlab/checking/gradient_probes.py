@@ -11,7 +11,7 @@ from torch import Tensor
 from ..operators.gradients import as_tuple
 from . import inputs
 from .agreement import CLOSE, ReferenceRefused
-from .causes import fragile, wrong
+from .causes import CAUSES, fragile, wrong
 from .failure import CallFailed, Failure
 from .inputs import Case
 from .problem import Function
@@ -36,7 +36,14 @@ def gradient(runner: Runner) -> Iterator[Finding | str]:
                 raise
             continue
         if missing := backward.missing():
-            yield fragile(missing, "no-gradient")
+            if missing.kind != "gradient":
+                yield fragile(missing, "no-gradient")
+            else:  # a solution file is for inference, and any gradient that it has is by chance
+                yield (
+                    fragile(missing, "no-gradient", CAUSES["gradient"])
+                    if runner.isolation
+                    else wrong(missing, "gradient")
+                )
             return
         if failure := runner.attempt_if_accepted(backward.weighted, CLOSE, derived=backward.derived):
             if rough := runner.attempt_if_accepted(backward.weighted, derived=backward.derived):
@@ -93,7 +100,8 @@ class Backward:
         except CallFailed as failed:
             return dataclasses.replace(failed.failure, line=line) if failed.failure.kind == "raises" else None
         names = [name for name, one in zip(self._names, got, strict=True) if one is None]
-        return Failure(line, f"No gradient reaches {', '.join(names)}.") if names else None
+        kind = "gradient" if len(names) < len(self._names) else None  # training would go on, and leave those behind
+        return Failure(line, f"No gradient reaches {', '.join(names)}.", kind) if names else None
 
     def in_other_layouts(self) -> Iterator[Case]:
         """The gradient of a sum is expanded, and that of a transposed result is transposed."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..tasks.signature import Argument, Kind, Shape, Signature
 
@@ -25,9 +26,11 @@ Layout = Callable[[Callable[[Shape], str], Shape], str]  # a view of that shape,
 class Case:
     expressions: Mapping[str, str]  # by the argument's name, the main tensor first
     shape: Shape  # of the main tensor
+    varies_weights: bool = False
 
     def line(self, device: torch.device) -> str:
         text = "; ".join(f"{name} = {expression}" for name, expression in self.expressions.items())
+        text += "  # and cos(1, 2, 3, ...) / 2 added to each of the module's constant weights" * self.varies_weights
         return text.replace(TO, ".cuda()" if device.type == "cuda" else "")
 
     def followed_by(self, method: str, *names: str) -> "Case":
@@ -134,6 +137,17 @@ def example(signature: Signature, main: str = "{}") -> Case:
     expressions = {one.name: _from_example(signature, one) for one in _main_first(signature)}
     expressions[signature.main.name] = main.replace("{}", expressions[signature.main.name])
     return Case(expressions, tuple(signature.main.example.shape))
+
+
+def is_constant(weight: Tensor) -> bool:
+    """As a fresh norm layer's are, whose ones and zeros hide most mistakes."""
+    return weight.numel() > 0 and bool((weight == weight.flatten()[0]).all())
+
+
+def varied(weight: Tensor) -> Tensor:
+    if not is_constant(weight):
+        return weight
+    return weight + torch.arange(1.0, weight.numel() + 1).cos().view(weight.shape).to(weight) / 2
 
 
 def given_value(signature: Signature, one: Argument, shape: Shape) -> Any:

@@ -23,6 +23,7 @@ MOST_ELEMENTS = {"cpu": 1 << 22, "cuda": 1 << 28}  # of an example
 class Problem:
     variants: Mapping[str, Callable[[], "Problem"]] = {}  # with other constructor arguments, named by that call
     wide_layers: Mapping[int, int] = {}  # widths of x that bring a model with that many output features
+    has_constant_weights = False  # and may be given others; a solution file may have folded them into its own
     full_shape: Shape | None = None  # at which the problem is posed and timed, if the probes do not reach that
 
     def __init__(self, candidate: Function, task: Task, signature: Signature) -> None:
@@ -42,9 +43,11 @@ class Problem:
         if not signature.is_resizable:
             # Examples often come from torch.rand, and so are never negative.
             both_signs = [] if signature.main.is_labels else [inputs.example(signature, "(4 * {} - 2)")]
-            return [inputs.example(signature), *both_signs]
-        given = [inputs.example(signature)] if signature.has_example and example_fits(signature, device) else []
-        return [*(self.case(inputs.SAFE_SHAPE, pattern) for pattern in self.ordinary_patterns), *given]
+            cases = [inputs.example(signature), *both_signs]
+        else:
+            given = [inputs.example(signature)] if signature.has_example and example_fits(signature, device) else []
+            cases = [*(self.case(inputs.SAFE_SHAPE, pattern) for pattern in self.ordinary_patterns), *given]
+        return [*cases, *([replace(cases[0], varies_weights=True)] if self.has_constant_weights else [])]
 
     @property
     def ordinary_patterns(self) -> list[Pattern]:
@@ -102,9 +105,10 @@ def _with_weights(model: torch.nn.Module, names: list[str]) -> Function:
     shapes = {name: value.shape for name, value in floating_state(model).items()}
 
     def call(*arguments: Any) -> Any:
-        inputs, weights = arguments[: len(arguments) - len(names)], arguments[len(arguments) - len(names) :]
+        given, weights = arguments[: len(arguments) - len(names)], arguments[len(arguments) - len(names) :]
         state = {name: weight.view(shapes[name]) for name, weight in zip(names, weights, strict=True)}
-        return torch.func.functional_call(model, state, inputs)
+        counters = {name: one.clone() for name, one in model.named_buffers() if not one.is_floating_point()}
+        return torch.func.functional_call(model, state | counters, given)
 
     return call
 
@@ -180,5 +184,6 @@ def problem_for(
             f"than the {MOST_ELEMENTS[device.type]:,} that fit here: give a smaller one"
         )
     problem = ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)
+    problem.has_constant_weights = bool(models and any(map(inputs.is_constant, models[1].parameters())))
     problem.full_shape = FULL_SHAPE if signature is task.signature else None
     return problem

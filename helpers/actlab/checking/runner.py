@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +68,10 @@ class Runner:
             values = list(case.values(self.signature).items())
         count = len(self.signature.arguments)
         weights = self.problem.weights(self.main(dict(values)))
+        if case.varies_weights:
+            weights = {
+                name: one if self.problem.may_change(name) else inputs.varied(one) for name, one in weights.items()
+            }
         values[count:count] = ((name + "_" * (name in case.expressions), value) for name, value in weights.items())
         return {name: copy_with_redzones(v, device) if isinstance(v, Tensor) else v for name, v in values}
 
@@ -83,7 +87,7 @@ class Runner:
         arguments = self.arguments(case)
         expected = self.expected(arguments, derived)
         try:
-            got = self.run(case, arguments, edge_blocks=edge_blocks, derived=derived)
+            got = self.run(case, arguments, expected.changed, edge_blocks=edge_blocks, derived=derived)
         except CallFailed as failed:
             return failed.failure
         return self.compare(case, arguments, expected, got, tolerance, derived)
@@ -100,7 +104,7 @@ class Runner:
         part = arguments | {one.name: arguments[one.name][ends] for one in self.signature.arguments if one.follows_rows}
         try:
             expected = self.expected(part)
-            got = self.run(case, arguments, edge_blocks=_EDGE_BLOCKS)
+            got = self.run(case, arguments, expected.changed, edge_blocks=_EDGE_BLOCKS)
         except (CallFailed, ReferenceRefused):
             return False
         if not all(type(one) is Tensor and one.shape[:1] == case.shape[:1] for one in as_tuple(got)):
@@ -129,7 +133,13 @@ class Runner:
         return True
 
     def run(
-        self, case: Case, arguments: dict[str, Any], *, edge_blocks: int = 0, derived: Derived | None = None
+        self,
+        case: Case,
+        arguments: dict[str, Any],
+        in_place: Container[int] = (),
+        *,
+        edge_blocks: int = 0,
+        derived: Derived | None = None,
     ) -> Any:
         """The candidate's answer. Raises CallFailed if it failed or touched what it should not."""
         candidate, line = self.problem.functions(self.main(arguments))[0], case.line(self.device)
@@ -141,8 +151,9 @@ class Runner:
             for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
                 if bool((redzone != POISON).any()):
                     raise CallFailed(Failure(line, f"It wrote {side} of {name}.", "out-of-bounds"))
-        for name, value in tensors.items():
-            if not self.problem.may_change(name) and not same_values(value, before[name]):
+        for place, (name, value) in enumerate(arguments.items()):
+            may_change = name not in tensors or place in in_place or self.problem.may_change(name)
+            if not may_change and not same_values(value, before[name]):
                 raise CallFailed(Failure(line, f"The call changed {name}.", "input-changed"))
         return got
 

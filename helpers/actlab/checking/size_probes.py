@@ -17,8 +17,8 @@ from .runner import Runner
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
 _RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,)]
 _WIDTHS = [size + change for size in (32, 128, 256, 512, 1024) for change in (-1, 0, 1)] + [2049, 4099]
-_MANY_ROWS = (1030, 2)  # more than a block has threads
-_LONG, _LONG_SHAPES = 65537, [(0, 2), (1, 0, 2), (0, 1, 1, 2), (1, 0, 1, 2), (1, 1, 0, 2)]  # 0 is the long one
+_MANY_ROWS = (1030, 8)  # more than a block has threads
+_LONG, _LONG_SHAPES = 65537, [(0,), (1, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)]  # before the width; 0 is the long one
 _WIDEST = (2, _LONG * 256)
 _LARGE = [(1 << 20) + 4096, (1 << 24) + 4096]  # whole blocks, so that only the size can be at fault
 _LARGE_ON_GPU = [(1 << 26) + 4096, (1 << 28) + 4096]
@@ -61,8 +61,10 @@ def _attempt_patterns(runner: Runner, shape: Shape) -> Failure | None:
 def _long_dimensions(runner: Runner) -> Iterator[Finding | str]:
     """A grid holds only 65,535 blocks along y and z, which a kernel may have given to any dimension."""
     problem = runner.problem
+    width = 2 if runner.signature.is_elementwise else 8  # among so many narrower rows, some have no spread at all
     pairs = [
-        (problem.case(_with_length(shape, 512)), problem.case(_with_length(shape, _LONG))) for shape in _LONG_SHAPES
+        (problem.case(_with_length((*shape, width), 512)), problem.case(_with_length((*shape, width), _LONG)))
+        for shape in _LONG_SHAPES
     ]
     for shorter, case in {case.shape: (shorter, case) for shorter, case in pairs}.values():
         failure = runner.attempt_if_accepted(shorter)

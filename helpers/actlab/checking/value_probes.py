@@ -24,6 +24,8 @@ _NON_FINITE = [math.nan, math.inf, -math.inf]
 def values(runner: Runner) -> Iterator[Finding | str]:
     if not example_fits(runner.signature, runner.device):
         yield "the example itself, which is too large here"
+    if runner.signature.has_labels:
+        yield "other labels than the example's"
     if not (failure := _first_failure(runner, ROUGH)):
         return
     if failure.kind is None and _is_right_at_another_size(runner):
@@ -65,7 +67,16 @@ def extreme(runner: Runner) -> Iterator[Finding | str]:
 
 
 def near_zero(runner: Runner) -> Iterator[Finding | str]:
-    yield from _special(runner, _TINY, [], RELATIVE, "near-zero")
+    if runner.signature.is_elementwise:
+        yield from _special(runner, _TINY, [], RELATIVE, "near-zero")
+        return
+    small = [inputs.wave(1e-3), inputs.wave(1e-5), inputs.constants([0.0])]
+    for case in (runner.problem.case((2, SAFE_SHAPE[1]), pattern) for pattern in small):
+        if failure := runner.attempt_if_accepted(case):
+            yield fragile(
+                failure, "near-zero", "Only a row of small values or zeros shows it, as when an epsilon is left out."
+            )
+            return
 
 
 def _special(

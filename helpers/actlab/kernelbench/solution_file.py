@@ -47,7 +47,7 @@ class _LayerOfAnyWidth(ModelProblem):
     def fit(self, shape: Shape) -> Shape:
         # Narrow, because a model may do its matrix product in an emulated kernel too.
         count = math.prod(shape)
-        if len(shape) > 1 and (count <= 4096 or shape[-1] < 4):
+        if len(shape) > 1 and (count <= 4096 or shape[-1] <= 8):
             return (*shape[:-1], shape[-1] if shape[-1] <= 65 else 64 + shape[-1] % 4)
         width = count if count <= 257 else 32 + count % 4
         return (-(-count // width), width)
