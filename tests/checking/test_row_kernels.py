@@ -72,5 +72,21 @@ def test_a_limit_on_width_or_rows_is_found(mistake, most_blocks, message, withou
     assert not verdict.solved and message in verdict.text
 
 
+def test_a_row_whose_blocks_go_along_y_meets_that_limit(without_gpu):
+    cell = """__global__ void k(const float* x, float* y, int64_t width) {
+  const int64_t column = blockIdx.y * 256 + threadIdx.x;
+  if (column < width) y[blockIdx.x * width + column] = x[blockIdx.x * width + column];
+}
+Tensor f(Tensor x) {
+  Tensor y = output_like(x);
+  const int64_t width = x.size(-1);
+  k<<<dim3(x.numel() / width, blocks_for(width, 256)), 256>>>(elements<float>(x), elements<float>(y), width);
+  return y;
+}
+ACTLAB_OPERATOR(f, "(Tensor x) -> Tensor")"""
+    verdict = exercise(build_cell(cell)["f"], torch.clone, also=["widest"])
+    assert not verdict.solved and "(2, 65537) blocks" in verdict.text
+
+
 def test_a_row_times_its_width_in_32_bits_is_fragile():
     assert "32-bit-index" in kinds(actlab.check(kernel(4), reference, example=EXAMPLE), "fragile")

@@ -37,6 +37,7 @@ PROBES = {
     "sizes": Probe("sizes and ranks", size_probes.sizes, needs_right_values=False),
     "wide": Probe("wide layers", size_probes.wide_layers),
     "large": Probe("large sizes", size_probes.large_sizes),
+    "widest": Probe("a very wide row", size_probes.widest_row),
     "approximation": Probe("precision", value_probes.approximation, "approximation", needs_resizing=False),
     "gradient": Probe("gradients", gradient_probes.gradient, needs_resizing=False),
     "kinks": Probe("kinks", kink_probes.kinks, "kink"),

@@ -76,6 +76,11 @@ def _long_dimensions(runner: Runner) -> Iterator[Finding | str]:
         if failure:
             yield wrong(failure, "size")
             return
+
+
+def widest_row(runner: Runner) -> Iterator[Finding | str]:
+    """A grid along y runs out here too, if it is given the blocks of a row."""
+    problem = runner.problem
     is_free = runner.signature.structure is not Structure.OPAQUE and problem.fit(_WIDEST) == _WIDEST
     if is_free and (failure := sampled_probes.grid_failure(runner, problem.case((2, 4096)), problem.case(_WIDEST))):
         yield wrong(failure, "large-size")

@@ -67,12 +67,11 @@ class Operator(CustomOpDef):
                     or current_session()
                 )
             ):
-                if (
-                    not (kwargs or x.requires_grad)
-                    and forward_ad._current_level < 0
-                    and (len(args) == 1 or _are_plain(args))
-                ):
-                    return _dispatch_call_boxed(self._handle, *args)
+                if not (kwargs or x.requires_grad) and forward_ad._current_level < 0:
+                    if len(args) == 1:
+                        return _dispatch_call_boxed(self._handle, x)
+                    if _are_plain(args):
+                        return _dispatch_call_boxed(self._handle, *args)
                 if not needs_gradients(*args, *kwargs.values()):
                     return self._on_gpu(*args, **kwargs)
             return self._call(args, kwargs)
