@@ -1,6 +1,9 @@
 import pytest
+import torch
 
 from actlab.emulator.rewrite import rewrite
+from actlab.notebook.magic import build_cell
+from support import scaling_source
 
 
 @pytest.mark.parametrize(
@@ -34,6 +37,29 @@ def test_a_launch_becomes_a_call(before, kernel, configuration):
 )
 def test_what_is_no_launch_is_left_alone(text):
     assert rewrite(text) == text
+
+
+def test_every_kind_of_loop_means_the_same_in_a_checked_build(without_gpu):
+    functions = """
+#define printf(...)
+#define SWAP(a, b) do { int c = a; a = b; b = c; } while (0)
+constexpr int factorial(int n) { int p = 1; for (; n > 1; --n) p *= n; return p; }
+static_assert(factorial(4) == 24);
+__device__ int first_even(int n) { while (true) { if (n % 2 == 0) return n; ++n; } }
+__device__ int root(int n) { for (int i = 0;;) if (++i * i >= n) return i; }
+__device__ int mixed() {
+  int a = 1, b = 2, sum = 0, list[] = {1, 2, 3};
+  SWAP(a, b);
+  for (int one : list) sum += one;
+  for (int i = 0, j = [] { return 3; }(); i < j; ++i, --j) sum += 10;
+  while (int left = 3 - a) a += left;
+  again:
+  if (++b < 4) goto again; else printf("never shown");
+  return sum + a + b + first_even(7) + root(16);
+}
+"""
+    scale = build_cell(functions + scaling_source("mixed()"))["scale"]
+    assert scale(torch.ones(1)).item() == 26 + 3 + 4 + 8 + 4
 
 
 def test_line_numbers_are_kept():

@@ -115,6 +115,12 @@ def test_an_edited_file_is_checked_like_a_cell(tmp_path, monkeypatch, without_gp
         actlab.load("relu").relu_naive(torch.ones(3))
 
 
+def test_a_cell_that_fails_costs_no_variable(shell, capsys):
+    shell.user_ns["name"] = "mine"
+    shown(shell, capsys, '%%cuda\n#define ENTRY(name) ACTLAB_OPERATOR(name, "oops")\nnot C++ at all')
+    assert shell.user_ns["name"] == "mine"
+
+
 def test_a_cell_that_fails_leaves_no_old_definition(shell, capsys):
     for broken, cell_id in [(scaling_source("undeclared_factor"), None), ("not C++ at all", "one")]:
         assert shell.run_cell("%%cuda\n" + scaling_source(), cell_id=cell_id).success

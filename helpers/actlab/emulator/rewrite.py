@@ -12,6 +12,7 @@ INLINE_PTX = "emulator_inline_ptx"  # declared nowhere, so the compiler stops at
 _NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
 _SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
 _DECLARATION = re.compile(r"\s*(?:const\s+)?[\w:<>]+[\s*&]+\w+\s*=(?!=)")
+_ENDLESS = re.compile(r"while\s*\(\s*(?:true|1)\s*\)(?=\s*{)")
 _KEYWORDS = {"else", "return", "do"}
 _SHARED = re.compile(r"(?:\b(?:static|extern|volatile|__device__|(?:__align__|alignas)\([^()]*\))\s*)*\b__shared__\b")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:__attribute__\s*\(\(.*?\)\)\s*)?(?:,|$)")
@@ -55,16 +56,19 @@ def rewrite_host(text: str) -> str:
 
 def _printing(text: str, code: str) -> Iterator[Edit]:
     for match in re.finditer(rf"{_C_FUNCTION}printf(?=\s*\()", code):
-        yield *match.span(), "::emulator_printf"
+        yield *match.span(), "emulator_printf"
 
 
 def _loops(text: str, code: str) -> Iterator[Edit]:
     """Every loop tells the runtime of each turn, so that it can be stopped."""
     for match in re.finditer(r"\b(for|while)\s*\(|\bgoto\b", code):
         if not match[1]:
-            yield match.start(), match.start(), f"while ({_TURN}, true) "
+            yield match.start(), match.start(), f"for ({_TURN};;) "
         elif (end := partner(code, match.end() - 1)) is None:
             continue
+        elif endless := _ENDLESS.match(code, match.start()):
+            # With a call in its condition, the compiler would ask for a `return` after the loop.
+            yield *endless.span(), f"for (;; {_TURN})"
         elif match[1] == "while" and not _DECLARATION.match(code, match.end()):
             yield match.end(), match.end(), f"{_TURN}, "
         elif match[1] == "for" and ";" in (header := _outside_brackets(code[match.end() : end])):
@@ -82,7 +86,7 @@ def _outside_brackets(code: str) -> str:
 def _bulk_copies(text: str, code: str) -> Iterator[Edit]:
     """The compiler puts no hook in these."""
     for match in re.finditer(rf"{_C_FUNCTION}mem(cpy|move|set)(?=\s*\()", code):
-        yield *match.span(), "::emulator_memset" if match[1] == "set" else "::emulator_memmove"
+        yield *match.span(), "emulator_memset" if match[1] == "set" else "emulator_memmove"
 
 
 def _kernel_entries(text: str, code: str) -> Iterator[Edit]:

@@ -8,7 +8,7 @@ from ..compiler import registration
 from ..compiler.project import Project
 from ..compiler.source import Source
 from ..course import location
-from ..operators.library import library_for
+from ..operators.library import LoadedOperator, ModuleFunction, library_for
 
 # It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
 _FIRST_LINE = '#include "elementwise.cuh"\n'
@@ -57,12 +57,16 @@ class _Cells:
                 raise ValueError(f"%%cuda takes nothing on its own line, got {line.strip()!r}: start the code below it")
             members = build_cell(cell)
         except BaseException:
-            names = [*own, *registration.registered_names(cell)]
+            # A macro's parameter may look like a registered name, and must not cost the user a variable.
+            names = [*own, *(name for name in registration.registered_names(cell) if self._is_free_or_built(name))]
             self._define(
                 {name: Missing(name, "its %%cuda cell did not build. Mend that, and run it again.") for name in names}
             )
             raise
         self._define({name: Missing(name, "its %%cuda cell no longer registers it.") for name in own} | members)
+
+    def _is_free_or_built(self, name: str) -> bool:
+        return name not in self._names or isinstance(self._names[name], LoadedOperator | ModuleFunction)
 
     def _define(self, members: dict[str, Any]) -> None:
         self._names.update(members)
