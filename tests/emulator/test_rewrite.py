@@ -47,19 +47,26 @@ constexpr int factorial(int n) { int p = 1; for (; n > 1; --n) p *= n; return p;
 static_assert(factorial(4) == 24);
 __device__ int first_even(int n) { while (true) { if (n % 2 == 0) return n; ++n; } }
 __device__ int root(int n) { for (int i = 0;;) if (++i * i >= n) return i; }
+__device__ int odd(int n) { do { if (n % 2) return n; ++n; } while (true); }
+__device__ int fifth(int n) { while (1) if (++n % 5 == 0) return n; }
+__device__ int nested(int n) { do do ++n; while (n % 3); while (n % 2); { ++n; } while (++n < 9); return n; }
+#define BEGIN do {
+#define END } while (0)
 __device__ int mixed() {
   int a = 1, b = 2, sum = 0, list[] = {1, 2, 3};
   SWAP(a, b);
+  if (a) BEGIN ++sum; END; else --sum;
+  if (!a) while (a) ++a; else --sum;
   for (int one : list) sum += one;
   for (int i = 0, j = [] { return 3; }(); i < j; ++i, --j) sum += 10;
   while (int left = 3 - a) a += left;
   again:
   if (++b < 4) goto again; else printf("never shown");
-  return sum + a + b + first_even(7) + root(16);
+  return sum + a + b + first_even(7) + root(16) + odd(2) + fifth(1) + nested(0);
 }
 """
     scale = build_cell(functions + scaling_source("mixed()"))["scale"]
-    assert scale(torch.ones(1)).item() == 26 + 3 + 4 + 8 + 4
+    assert scale(torch.ones(1)).item() == 26 + 3 + 4 + 8 + 4 + 3 + 5 + 9
 
 
 def test_line_numbers_are_kept():

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from ..compiler.launch_switch import LaunchSwitch
 from ..operators.gradients import as_tuple
 from .agreement import ReferenceRefused
 from .causes import fragile, wrong
-from .failure import CallFailed, Failure
+from .failure import CallFailed, ContextLost, Failure
 from .inputs import Case
 from .report import Finding
 from .runner import Runner, same_values
@@ -92,13 +93,20 @@ def launched(runner: Runner) -> Iterator[Finding | str]:
     cases = [runner.ordinary[0], *([runner.problem.case((1024, 1024))] if runner.signature.is_resizable else [])]
     if not any(runner.was_emulated or _launches_own_kernel(runner, case) for case in cases):
         yield wrong(Failure(cases[0].line(runner.device), "No kernel of its own was launched."), "no-launch")
-    elif not runner.was_emulated:
-        yield "whether the result depends on its kernel, which the emulator finds"
-    elif runner.device.type == "cpu" and not any(
-        runner.attempt_if_accepted(case, edge_blocks=-1) for case in _varied(runner)
-    ):
-        message = "Its result is just as right when none of its kernels runs."
-        yield wrong(Failure(cases[0].line(runner.device), message), "no-launch")
+    elif _is_right_without_kernels(runner, runner.isolation.launch_switch):
+        if runner.was_emulated or runner.isolation.launch_switch.has_skipped:
+            message = "Its result is just as right when none of its kernels runs."
+            yield wrong(Failure(cases[0].line(runner.device), message), "no-launch")
+        else:
+            yield "whether the result depends on its kernel, which is not launched with <<< >>>"
+
+
+def _is_right_without_kernels(runner: Runner, switch: LaunchSwitch) -> bool:
+    try:
+        with switch.off():
+            return not any(runner.attempt_if_accepted(case, edge_blocks=-1) for case in _varied(runner))
+    except ContextLost:
+        raise ContextLost(None) from None  # PyTorch took an unwritten result for indices, which is no one's fault
 
 
 def _varied(runner: Runner) -> list[Case]:

@@ -10,7 +10,16 @@ from .. import tasks
 from ..common.errors import BuildError, UnsupportedError, with_short_errors
 from ..common.progress import Progress
 from ..compiler import toolchain
-from . import call_probes, gradient_probes, kink_probes, layout_probes, sampled_probes, size_probes, value_probes
+from . import (
+    build_probes,
+    call_probes,
+    gradient_probes,
+    kink_probes,
+    layout_probes,
+    sampled_probes,
+    size_probes,
+    value_probes,
+)
 from .agreement import ReferenceRefused, Unjudgeable
 from .causes import CAUSES, fragile, wrong
 from .failure import ContextLost, Failure
@@ -52,6 +61,7 @@ PROBES = {
     "accumulation": Probe("long sums in 16 bits", layout_probes.accumulation, "accumulation"),
     "offset": Probe("misaligned views", layout_probes.offset_views, "offset-view"),
     "huge": Probe("billions of elements", sampled_probes.billions, "32-bit-index"),
+    "nvcc": Probe("a build for a GPU", build_probes.for_a_gpu, needs_resizing=False),
     "launch": Probe("launches", call_probes.launched, needs_right_values=False, needs_resizing=False),
 }
 ON_ORDINARY_VALUES = ("state", "values")
@@ -91,9 +101,10 @@ class Check:
             )
             return False
         except BuildError as error:
-            self.add(name, Finding(WRONG, "build", str(error), CAUSES["build"]))
+            self.add(name, Finding(WRONG, "build", str(error), CAUSES["build"] if error.is_the_compilers else ""))
         except ContextLost as lost:
-            self.add(name, probe.finding(lost.failure))
+            if lost.failure:
+                self.add(name, probe.finding(lost.failure))
             return False
         return True
 

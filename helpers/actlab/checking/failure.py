@@ -36,7 +36,7 @@ class CallFailed(Exception):
 class ContextLost(Exception):
     """CUDA has stopped working in this process."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure | None) -> None:
         self.failure = failure
 
 

@@ -65,7 +65,7 @@ class Report:
     def __repr__(self) -> str:
         lines = [self._headline(), *([textwrap.indent(self.unjudged, "  ")] if self.unjudged else [])]
         for finding in self._ranked():
-            details = [finding.message, *([f"Input: {finding.input}"] if finding.input else []), finding.cause]
+            details = filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause])
             lines += ["", f"  {finding.level}: {finding.kind}", textwrap.indent("\n".join(details), "    ")]
         lines += ["", *self.speed] if self.speed else []
         lines += ["", f"Not tried here: {'; '.join(self.not_tried)}."] if self.not_tried else []

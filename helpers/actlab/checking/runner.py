@@ -13,9 +13,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ..common.errors import BuildError, KernelError, UnsupportedError
+from ..compiler.extension import Extension
+from ..compiler.launch_switch import LaunchSwitch
 from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones
 from ..emulator.runtime import Launch
 from ..emulator.session import Session
+from ..emulator.sides import is_on_host
 from ..operators.gradients import as_tuple
 from . import failure, gpu_errors, inputs
 from .agreement import ROUGH, Expected, ReferenceRefused, Tolerance, Unjudgeable, scale_of
@@ -35,6 +38,7 @@ class Isolation:
 
     announce: Callable[[str], None]  # hears of each input before it is tried
     call_operator: Callable[..., Any]  # runs what the candidate calls through torch.ops
+    launch_switch: LaunchSwitch
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Runner:
         self.problem, self.device, self.isolation = problem, device, isolation
         self.signature = problem.signature
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
+        self.extensions: dict[Extension, None] = {}  # all whose code ran on the emulator, in order
         self._has_printed = False
         self.steps_an_element = 0.0  # of the last run
         self.was_emulated = False  # on a GPU, that means that each small call gets a dry run first
@@ -151,6 +156,8 @@ class Runner:
             for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
                 if bool((redzone != POISON).any()):
                     raise CallFailed(Failure(line, f"It wrote {side} of {name}.", "out-of-bounds"))
+        if any(type(one) is Tensor and is_on_host(one) for one in as_tuple(got)):
+            raise CallFailed(Failure(line, "On a GPU, it would return a tensor that is on the CPU.", "device"))
         for place, (name, value) in enumerate(arguments.items()):
             may_change = name not in tensors or place in in_place or self.problem.may_change(name)
             if not may_change and not same_values(value, before[name]):
@@ -180,6 +187,7 @@ class Runner:
                 raise CallFailed(self._failure(case.line(self.device), error)) from None
             finally:
                 self.launches = session.launches
+                self.extensions |= dict.fromkeys(session.extensions)
                 if session.printed and not self._has_printed:
                     self._has_printed = True
                     print(

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         print("\nKernels cannot run here yet.")
     elif os.environ.get("ACTLAB_DEVICE") != "cuda" and toolchain.device().type == "cpu":
         print("\nKernels run on the CPU emulator. Speed curves come from the recorded GPU runs.")
-    elif torch.cuda.is_available() and nvcc:
+    elif torch.cuda.is_available() and not toolchain.why_nvcc_cannot_build():
         print("\nKernels run on the GPU, and speed curves are measured here. Traces use the CPU emulator.")
     else:
         blockers.append("ACTLAB_DEVICE is 'cuda', but no GPU is usable: unset it to use the emulator.")
@@ -73,9 +73,9 @@ def _gpu_advice(card: str | None, nvcc: toolchain.Compiler | None) -> list[str]:
             f"There is a GPU, but torch cannot use it: the driver may be too old for CUDA {torch.version.cuda}, "
             "or CUDA_VISIBLE_DEVICES hides it."
         ]
-    if nvcc is None:
-        return [f"There is a GPU, but no nvcc to build for it: {toolchain.install_nvcc_command()}"]
-    if not toolchain.matches_torch(nvcc):
+    if obstacle := toolchain.why_nvcc_cannot_build():
+        return [obstacle]
+    if nvcc and not toolchain.matches_torch(nvcc):
         return [
             f"nvcc {nvcc.version} does not match torch's CUDA {torch.version.cuda}: {toolchain.install_nvcc_command()}"
         ]

@@ -2,6 +2,8 @@
 
 import re
 
+Edit = tuple[int, int, str]  # start, end, and what takes their place
+
 _NOT_CODE = re.compile(
     r"""
       //(?:\\\n|[^\n])*
@@ -13,12 +15,22 @@ _NOT_CODE = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|.)*", re.MULTILINE)
 _PARTNER = {"(": ")", "[": "]", "{": "}", ")": "(", "]": "[", "}": "{"}
 
 
 def code_only(text: str) -> str:
     """The text with comments and literals blanked out; every other character keeps its place."""
     return _NOT_CODE.sub(lambda m: m[0] if m["number"] else re.sub(r"[^\n]", " ", m[0]), text)
+
+
+def without_directives(code: str) -> str:
+    return _DIRECTIVE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), code)
+
+
+def head_start(code: str, brace: int) -> int:
+    """Where the declaration starts whose body opens at `brace`."""
+    return max(code.rfind(end, 0, brace) for end in ";{}") + 1
 
 
 def words(text: str) -> list[str]:
@@ -42,7 +54,7 @@ def partner(code: str, position: int) -> int | None:
     return None
 
 
-def apply_edits(text: str, edits: list[tuple[int, int, str]]) -> str:
+def apply_edits(text: str, edits: list[Edit]) -> str:
     """Replaces each (start, end) span, and keeps the number of lines so that errors still point true."""
     for start, end, new in sorted(edits, reverse=True):
         old = text[start:end]

@@ -46,10 +46,10 @@ class Interrupted(KeyboardInterrupt):
 class BuildError(LearnerError):
     """The source did not compile. `log` holds everything that the compiler said."""
 
-    def __init__(self, message: str, log: str = "", *, in_device_code: bool = False, line: str | None = None) -> None:
+    def __init__(self, message: str, log: str = "", *, is_the_compilers: bool = False, line: str | None = None) -> None:
         super().__init__(message)
         self.log = log
-        self.in_device_code = in_device_code  # only what nvcc would compile failed
+        self.is_the_compilers = is_the_compilers  # and not an objection of actlab's or PyTorch's
         self.line = line  # the user's own line that the compiler blamed, if it blamed one
 
 

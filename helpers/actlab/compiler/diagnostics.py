@@ -33,7 +33,7 @@ def first_error(log: str) -> str:
     return message if len(message) <= _MESSAGE_LIMIT else message[:_MESSAGE_LIMIT] + " ..."
 
 
-def build_error(project: Project, log: str, folder: Path, in_device_code: bool) -> BuildError:
+def build_error(project: Project, log: str, folder: Path) -> BuildError:
     log_file = folder / "build.log"
     log_file.write_text(log, encoding="utf-8")
     places = _places(project, log)
@@ -45,7 +45,7 @@ def build_error(project: Project, log: str, folder: Path, in_device_code: bool) 
         f"The full log is in {log_file}",
     ]
     lines = (source.line(*place) for place in places for source in project.all_sources)
-    return BuildError("\n".join(message), log, in_device_code=in_device_code, line=next(filter(None, lines), None))
+    return BuildError("\n".join(message), log, is_the_compilers=True, line=next(filter(None, lines), None))
 
 
 def _hints(project: Project, places: list[tuple[str, int]]) -> Iterator[str]:

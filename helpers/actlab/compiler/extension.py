@@ -1,6 +1,7 @@
 """A project's functions, which pick their build by the device of their tensors."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..common.errors import BuildError, KernelError
 from ..course import copies
 from ..emulator.redzones import call_kernel, copies_on_cpu, tensors_among
 from ..emulator.session import call_checked, call_unchecked, current_session
-from . import loader, toolchain
+from . import gpu_output, loader, toolchain
 from .project import Project, Target
 
 _DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
@@ -31,9 +32,17 @@ class Extension:
     @functools.cached_property
     def checked(self) -> bool:
         """On the emulator. Unless it was said, only the course's own code, unedited, goes without checks."""
-        if self._checked is not None:
-            return self._checked
-        return not all(copies.are_as_shipped(source.files) for source in self.project.all_sources)
+        return not self.is_as_shipped if self._checked is None else self._checked
+
+    @functools.cached_property
+    def is_as_shipped(self) -> bool:
+        return all(copies.are_as_shipped(source.files) for source in self.project.all_sources)
+
+    @functools.cached_property
+    def prints(self) -> bool:
+        """Its calls then wait for the GPU. Not those of a solution file, which are timed and show nothing."""
+        calls_printf = any(re.search(r"\bprintf\s*\(", source.code) for source in self.project.all_sources)
+        return calls_printf and not self.project.keeps_namespace
 
     def target(self, device_type: str) -> Target:
         if device_type == "cuda":
@@ -63,6 +72,8 @@ class Extension:
             function = functools.partial(call_kernel, function)
         else:
             names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
+        if session := current_session():
+            session.extensions.append(self)
         arguments = dict(zip(names, args, strict=False)) | kwargs
         return call_checked(loader.emulator_runtime(), lambda: function(*args, **kwargs), arguments, self.project.quote)
 
@@ -87,6 +98,8 @@ class BuiltFunction:
         if session:
             self._dry_run(args, kwargs)
         function = self.extension.built(Target.GPU).members[self.__name__]
+        if self.extension.prints:
+            return gpu_output.call_and_show(lambda: function(*args, **kwargs))
         self.handle = getattr(function, "_handle", None)
         self.on_gpu = getattr(function, "_op", function)  # skips a layer of Python
         return function(*args, **kwargs)
@@ -100,6 +113,8 @@ class BuiltFunction:
                     f"got a {str(tensor.layout).removeprefix('torch.')} one on {tensor.device}"
                 )
         if len({tensor.device.type for tensor in tensors}) > 1:
+            if self.extension.project.keeps_namespace or not self.extension.project.is_stable:
+                return "cuda"  # its host code may rightly read a tensor on the CPU
             devices = " and ".join(str(tensor.device) for tensor in tensors)
             raise RuntimeError(f"{self.__name__}: expected all tensors on one device, got {devices}")
         return tensors[0].device.type if tensors else toolchain.device().type

@@ -12,7 +12,7 @@ from typing import Any
 from ..common.errors import BuildError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
-from . import cache, recipes, registration
+from . import cache, recipes, registration, second_opinion
 from .isolated_load import require_loadable
 from .project import Project, Target
 from .source import digest
@@ -23,6 +23,7 @@ class Loaded:
     members: dict[str, Any]  # its operators or, of a Python module, its attributes
     is_python_module: bool
     operator_names: frozenset[str]  # as the dispatcher knows them
+    library: ctypes.CDLL
 
 
 _loaded: dict[str, Loaded] = {}
@@ -56,7 +57,11 @@ def _library(project: Project, target: Target, key: str) -> Path:
         recipe = recipes.for_gpu(project, f"actlab_{key}")
     else:
         recipe = recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED)
-    return cache.get(key, lambda folder: require_loadable(project, recipe(folder)))
+    try:
+        return cache.get(key, lambda folder: require_loadable(project, recipe(folder)))
+    except BuildError as error:
+        is_in_doubt = target is not Target.GPU and error.is_the_compilers
+        raise (second_opinion.blamed_rightly(project, error) if is_in_doubt else error) from None
 
 
 def _load(project: Project, path: Path) -> Loaded:
@@ -71,9 +76,10 @@ def _load(project: Project, path: Path) -> Loaded:
         operators = registration.operators_in(path.stem, added)
         for operator in operators.values():
             registration.skip_autograd(operator)
-        return Loaded(operators, False, added)
+        return Loaded(operators, False, added, library)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return Loaded({name: value for name, value in vars(module).items() if not name.startswith("__")}, True, added)
+    members = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+    return Loaded(members, True, added, library)

@@ -19,7 +19,6 @@ class Step:
     output: str
     command: Sequence[str | Path]  # a Path is a file or folder outside the build's own
     inputs: Sequence[str] = ()
-    is_device_code: bool = False
 
 
 def run(folder: Path, project: Project, files: Mapping[str, str], steps: Sequence[Step]) -> Path:
@@ -32,13 +31,11 @@ def run(folder: Path, project: Project, files: Mapping[str, str], steps: Sequenc
     (folder / "build.ninja").write_bytes(os.fsencode(_rules(folder, steps)))
     english = os.environ | {"LC_ALL": "C.UTF-8"}
     done = subprocess.run([ninja, "-k", "0"], cwd=folder, env=english, capture_output=True)
-    failed = [step for step in steps if not (folder / step.output).exists()]
     for step in steps[:-1]:
         (folder / step.output).unlink(missing_ok=True)
     if done.returncode:
         log = (done.stdout + done.stderr).decode(errors="replace")
-        in_device_code = {step.is_device_code for step in failed if not step.inputs} == {True}
-        raise diagnostics.build_error(project, log, folder, in_device_code)
+        raise diagnostics.build_error(project, log, folder)
     return folder / steps[-1].output
 
 

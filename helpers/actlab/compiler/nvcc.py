@@ -9,10 +9,14 @@ from pathlib import Path
 import torch
 
 from ..common.progress import Progress
+from ..emulator import card
 from . import cache, ninja, toolchain, torch_paths
 from .project import Project
 from .source import Source, digest
 from .torch_paths import STABLE_FLAGS, Flags
+
+# A CPU-only torch lacks that file.
+WITHOUT_GPU = ["-DTORCH_EXTENSION_NAME=extension", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
 
 
 def identity() -> tuple[object, ...]:
@@ -40,15 +44,14 @@ def toolkit_folders() -> tuple[Flags, Flags]:
 
 def ptx(source: Source, flags: Sequence[str] = ()) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
-    return compile_only(source, ["-ptx", "-arch=compute_80", *flags]).read_text()
+    return compile_only(source, ["-ptx", f"-arch=compute_{card.CAPABILITY}", *flags]).read_text()
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:
     project = Project((source,), nvcc_flags=tuple(flags))
-    own = ["-DTORCH_EXTENSION_NAME=extension", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # a CPU-only torch lacks that file
 
     def make(folder: Path) -> Path:
-        step = ninja.Step("product", [*command(project, own), "device.cu", "-o", "product"], is_device_code=True)
+        step = ninja.Step("product", [*command(project, WITHOUT_GPU), "device.cu", "-o", "product"])
         return ninja.run(folder, project, {"device.cu": source.text}, [step])
 
     with Progress(f"Compiling {source.name} with nvcc"):

@@ -9,25 +9,28 @@ from pathlib import Path
 import torch
 
 from ..common.errors import BuildError, UnsupportedError
+from ..emulator import card
 from ..emulator import flags as emulator_flags
 from ..emulator.rewrite import rewrite, rewrite_host
-from . import cache, ninja, nvcc, registration, toolchain, torch_paths
+from . import architectures, cache, launch_switch, ninja, nvcc, registration, toolchain, torch_paths
 from .project import Project, Target
 from .source import Source, digest
 from .torch_paths import STABLE_FLAGS, Flags
 from .unsupported import explain_emulator_failure
 
 Recipe = Callable[[Path], Path]  # fills an empty folder, and returns the product in it
+Units = dict[str, tuple[str, Flags]]  # by file name: its text, and its compiler's command
 
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.
 _PRECOMPILED = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
 _PRECOMPILED += [f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor")]
+_EMULATOR_BUILD_FILES = ("arch_macro.py", "card.py", "flags.py", "instrumentation.py", "rewrite.py")
 
 
 def tools(target: Target) -> tuple[object, ...]:
     """All that a build depends on besides its project."""
     versions = str(torch.__version__), torch.version.git_version, sysconfig.get_config_var("SOABI"), platform.libc_ver()
-    for_gpu = (nvcc.identity(), toolchain.architectures()) if target is Target.GPU else None
+    for_gpu = (nvcc.identity(), toolchain.architecture_flags()) if target is Target.GPU else None
     return toolchain.host_compiler().banner, versions, for_gpu, _own_code()
 
 
@@ -35,30 +38,55 @@ def tools(target: Target) -> tuple[object, ...]:
 def _own_code() -> str:
     here = Path(__file__)
     files = [path for path in emulator_flags.INCLUDE.parent.rglob("*") if path.suffix in (".h", ".cpp")]
-    files += [emulator_flags.INCLUDE.with_name(name) for name in ("flags.py", "rewrite.py")]
-    files += [here, *(here.with_name(f"{name}.py") for name in ("nvcc", "registration", "torch_paths"))]
+    files += [emulator_flags.INCLUDE.with_name(name) for name in _EMULATOR_BUILD_FILES]
+    files += [
+        here,
+        *(here.with_name(f"{name}.py") for name in ("launch_switch", "nvcc", "registration", "torch_paths")),
+    ]
     return digest([path.read_bytes() for path in sorted(files)])
 
 
 def for_gpu(project: Project, name: str) -> Recipe:
     """`name` is that of the library, of its Python module and of its operators' namespace."""
-    flags = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in toolchain.architectures()]
-    flags += ["-lineinfo", "--threads=2", f"-Xcompiler=-fPIC,-O1,-fvisibility=hidden,{_warning_flag(project)}"]
-    headers, libraries = nvcc.toolkit_folders()
-    host = _host_command([*(STABLE_FLAGS if project.is_stable else []), *project.host_flags, *headers])
-    units = {f"host{index}.cpp": (text, host, False) for index, text in _texts(project, project.host_sources, name)} | {
-        f"device{index}.cu": (text, nvcc.command(project, flags), True)
-        for index, text in _texts(project, project.sources, name)
-    }
-    link = [*project.link_flags, *libraries, *torch_paths.link_flags(cuda=True)]
+    units = _gpu_units(project, name, [*toolchain.architecture_flags(), "-lineinfo", "--threads=2"])
+    link = [*project.link_flags, *nvcc.toolkit_folders()[1], *torch_paths.link_flags(cuda=True)]
+    if project.keeps_namespace:  # a solution file's
+        units["switch.cpp"] = launch_switch.SOURCE, _host_command([])
+        link += launch_switch.LINK_FLAGS
     return lambda folder: _compile_and_link(folder, project, name, units, link)
+
+
+def for_trial(project: Project, *, with_host_code: bool) -> Recipe:
+    """The build for a GPU, as far as it goes without one. Its product is an empty file."""
+    units = _gpu_units(project, "trial", [f"-arch=compute_{card.CAPABILITY}"])
+    steps = []
+    for file, (_, command) in units.items():
+        if with_host_code or file.endswith(".cu"):
+            stage = "-c" if with_host_code else "-cuda"  # -ptx would miss host code that calls a __device__ function
+            steps.append(ninja.Step(f"{file}.o", [*command, *nvcc.WITHOUT_GPU, stage, file, "-o", f"{file}.o"]))
+    steps.append(ninja.Step("accepted", ["touch", "accepted"], [step.output for step in steps]))
+    return lambda folder: ninja.run(folder, project, {file: text for file, (text, _) in units.items()}, steps)
+
+
+def _gpu_units(project: Project, name: str, flags: list[str]) -> Units:
+    if architectures.flags_among(project.nvcc_flags):  # as in cpp_extension, they replace the usual ones
+        flags = [flag for flag in flags if not architectures.flags_among([flag])]
+    device = nvcc.command(project, [*flags, f"-Xcompiler=-fPIC,-O1,-fvisibility=hidden,{_warning_flag(project)}"])
+    host = _host_command(
+        [*(STABLE_FLAGS if project.is_stable else []), *project.host_flags, *nvcc.toolkit_folders()[0]]
+    )
+    return {f"host{index}.cpp": (text, host) for index, text in _texts(project, project.host_sources, name)} | {
+        f"device{index}.cu": (text, device) for index, text in _texts(project, project.sources, name)
+    }
 
 
 def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
     clang = toolchain.host_compiler().is_clang
     flags: Flags = [*emulator_flags.compile_flags(checked=checked, clang=clang), _warning_flag(project)]
     flags += STABLE_FLAGS if project.is_stable else []
-    flags += [flag for flag in (*project.host_flags, *project.nvcc_flags) if flag.startswith(("-D", "-I"))]
+    given = [*torch_paths.nvcc_flags(), *project.host_flags, *project.nvcc_flags]
+    flags += [flag for flag in given if flag.startswith(("-D", "-U", "-I"))]
+    fast_math = any(flag.lstrip("-") == "use_fast_math" for flag in project.nvcc_flags)
     if not clang and project.is_stable and project.headers.issuperset(_PRECOMPILED):
         flags += ["-I", _precompiled_header(flags).parent, "-include", "prelude.h"]
     link = [*emulator_flags.link_flags(checked=checked, clang=clang), *torch_paths.link_flags(cuda=False)]
@@ -66,10 +94,13 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, *flags])
         units = {
-            f"host{index}.cpp": (rewrite_host(text), command, False)
+            f"host{index}.cpp": (f"#include <emulator/conversions.h>\n{rewrite_host(text)}", command)
             for index, text in _texts(project, project.host_sources, name)
         } | {
-            f"device{index}.cpp": (f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked)}", command, True)
+            f"device{index}.cpp": (
+                f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked, fast_math=fast_math)}",
+                command,
+            )
             for index, text in _texts(project, project.sources, name)
         }
         try:
@@ -92,7 +123,7 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
 
 def for_runtime() -> Recipe:
     source = Source.from_file(emulator_flags.RUNTIME / "runtime.cpp")
-    units = {source.name: (source.text, _host_command(emulator_flags.RUNTIME_FLAGS), False)}
+    units = {source.name: (source.text, _host_command(emulator_flags.RUNTIME_FLAGS))}
     link = torch_paths.link_flags(cuda=False)
     return lambda folder: _compile_and_link(folder, Project((source,)), "runtime", units, link)
 
@@ -117,17 +148,16 @@ def _compile_and_link(
     folder: Path,
     project: Project,
     name: str,
-    units: dict[str, tuple[str, Flags, bool]],
+    units: Units,
     link_flags: Sequence[str | Path],
 ) -> Path:
-    """`units` gives for each file its text, its compiler's command, and whether it is device code."""
     steps = [
-        ninja.Step(f"{file}.o", [*command, f"-DTORCH_EXTENSION_NAME={name}", "-c", file, "-o", f"{file}.o"], (), device)
-        for file, (_, command, device) in units.items()
+        ninja.Step(f"{file}.o", [*command, f"-DTORCH_EXTENSION_NAME={name}", "-c", file, "-o", f"{file}.o"])
+        for file, (_, command) in units.items()
     ]
     objects = [step.output for step in steps]
     link = [*toolchain.host_compiler().command, "-shared", *objects, *link_flags, "-o", f"{name}.so"]
-    files = {file: text for file, (text, _, _) in units.items()}
+    files = {file: text for file, (text, _) in units.items()}
     return ninja.run(folder, project, files, [*steps, ninja.Step(f"{name}.so", link, objects)])
 
 

@@ -1,6 +1,7 @@
 """Finds the compilers and ninja, and decides where kernels run."""
 
 import functools
+import logging
 import os
 import re
 import shlex
@@ -8,12 +9,14 @@ import shutil
 import site
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from ..common.errors import UnsupportedError
+from . import architectures
 
 INSTALL_COMPILER = "install g++ (Debian, Ubuntu: `sudo apt install g++`; conda: `cxx-compiler`), or set CXX"
 CLANG_LIMIT = (
@@ -82,12 +85,21 @@ def matches_torch(nvcc: Compiler) -> bool:
     return nvcc.version.split(".")[0] == (torch.version.cuda or "").split(".")[0]
 
 
-def nvcc_requirement() -> str:
-    return f"cuda-toolkit[nvcc,cccl]=={torch.version.cuda or '13.0'}.*"
+def nvcc_requirement() -> str | None:
+    """For pip, which has a whole nvcc only from CUDA 13 on. Each part is named, or pip would mix versions."""
+    version = torch.version.cuda or "13.0"
+    return f"cuda-toolkit[nvcc,cccl,nvvm,crt,cudart]=={version}.*" if int(version.split(".")[0]) >= 13 else None
 
 
 def install_nvcc_command() -> str:
-    return f"pip install '{nvcc_requirement()}'"
+    if requirement := nvcc_requirement():
+        return f"pip install '{requirement}'"
+    return f"conda install -c conda-forge cuda-nvcc cuda-cudart-dev cuda-version={torch.version.cuda}"
+
+
+def nvcc_takes(flags: Sequence[str]) -> bool:
+    command = [*require_nvcc().command, *flags, "--dryrun", "-c", "-x", "cu", os.devnull]
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 def require_nvcc() -> Compiler:
@@ -112,18 +124,53 @@ def ask_driver(field: str) -> str | None:
         return None
 
 
-def architectures() -> list[str]:
-    """The compute capabilities of this machine's cards, such as ["90"]."""
-    capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
-    return [f"{major}{minor}" for major, minor in sorted(capabilities)]
+def architecture_flags() -> list[str]:
+    """For each of this machine's cards that nvcc can build for."""
+    buildable = _buildable(require_nvcc())
+    cards = sorted({_capability(index) for index in range(torch.cuda.device_count())})
+    return [f"-gencode=arch=compute_{card},code=sm_{card}" for card in cards if card in buildable]
+
+
+def _capability(index: int | None = None) -> int:
+    major, minor = torch.cuda.get_device_capability(index)
+    return 10 * major + minor
+
+
+@functools.cache
+def _buildable(nvcc: Compiler) -> list[int]:
+    listed = subprocess.run([*nvcc.command, "--list-gpu-code"], capture_output=True, text=True, errors="replace").stdout
+    return sorted({int(number) for number in re.findall(r"\bsm_(\d+)", listed)})
+
+
+def why_nvcc_cannot_build() -> str | None:
+    """For the current card, which torch must see."""
+    if (nvcc := find_nvcc()) is None:
+        return f"There is a GPU, but no nvcc to build for it: {install_nvcc_command()}"
+    card, buildable = _capability(), _buildable(nvcc)
+    if card in buildable:
+        return None
+    is_too_old = bool(buildable) and card < buildable[0]
+    cure = "an earlier CUDA, such as 12.6" if is_too_old else "a later CUDA"
+    return (
+        f"nvcc {nvcc.version} cannot build for this GPU, whose compute capability {architectures.name(card)} is too "
+        f"{'old' if is_too_old else 'new'} for it. To use the GPU, install torch and nvcc for {cure}."
+    )
 
 
 def device() -> torch.device:
-    """Where kernels run: `cuda` if PyTorch sees a GPU and nvcc is there, else `cpu`, on the emulator."""
+    """Where kernels run: `cuda` if PyTorch sees a GPU and nvcc can build for it, else `cpu`, on the emulator."""
     wanted = os.environ.get("ACTLAB_DEVICE", "")
     if wanted not in ("", "cpu", "cuda"):
         raise ValueError(f"ACTLAB_DEVICE is {wanted!r}: set it to 'cpu' or 'cuda', or leave it unset")
-    usable = wanted != "cpu" and torch.version.cuda is not None and torch.cuda.is_available() and find_nvcc()
-    if wanted == "cuda" and not usable:
-        raise RuntimeError("ACTLAB_DEVICE is 'cuda', but no GPU is usable: `actlab doctor` says why")
-    return torch.device("cuda" if usable else "cpu")
+    has_gpu = wanted != "cpu" and torch.version.cuda is not None and torch.cuda.is_available()
+    obstacle = why_nvcc_cannot_build() if has_gpu else "`actlab doctor` says why"
+    if wanted == "cuda" and obstacle:
+        raise RuntimeError(f"ACTLAB_DEVICE is 'cuda', but no GPU is usable: {obstacle}")
+    if has_gpu and obstacle:
+        _say_once(f"Kernels run on the CPU emulator. {obstacle}")
+    return torch.device("cpu" if obstacle else "cuda")
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("actlab").warning(message)

@@ -1,6 +1,9 @@
 """How a host compiler is told to build for the emulator."""
 
+import platform
 from pathlib import Path
+
+from . import card
 
 INCLUDE = Path(__file__).with_name("include")
 LEAN_TORCH = Path(__file__).with_name("lean_torch")
@@ -22,7 +25,7 @@ RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"
 
 
 def compile_flags(*, checked: bool, clang: bool) -> list[str]:
-    flags = [f"-I{INCLUDE}", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"]
+    flags = [f"-I{INCLUDE}", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", *card.DEFINES]
     # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
     flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"]
     flags += [f"-D{name}={stand_in}" for name, stand_in in _STAND_INS.items()]
@@ -35,6 +38,7 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
         return [
             *flags,
             "-fsanitize=thread",
+            "-fno-strict-float-cast-overflow",
             "-O0",
             "-gline-tables-only",
             "-gdwarf-4",
@@ -42,6 +46,8 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
             "-tsan-distinguish-volatile",
         ]
     flags.append("-fnon-call-exceptions")  # lets the runtime throw from a division by zero in host code
+    if platform.machine() == "x86_64":
+        flags += ["-fsanitize=float-cast-overflow", "-mno-red-zone", "-DEMULATOR_MENDS_CONVERSIONS"]  # conversions.h
     flags.append("--param=tsan-distinguish-volatile=1")
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
 

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from .sides import Side, mark, placed, side_of_result
 
 REDZONE_BYTES = 1 << 16
 POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that arithmetic makes
@@ -34,7 +37,7 @@ def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:
     storage = buffer.untyped_storage()[REDZONE_BYTES : buffer.numel() - REDZONE_BYTES]
     storage._redzone_buffer = buffer
     tensor = torch.empty(0, dtype=like.dtype, device=buffer.device)
-    return tensor.set_(storage, skew // like.element_size(), like.shape, like.stride())
+    return mark(tensor.set_(storage, skew // like.element_size(), like.shape, like.stride()), Side.GPU)
 
 
 def copy_with_redzones(tensor: Tensor, device: torch.device | None = None) -> Tensor:
@@ -83,6 +86,7 @@ class RedzoneAllocations(TorchDispatchMode):
         super().__init__()
         self._on_result, self._call_operator = on_result, call_operator
         self.operations = 0
+        self.plain_cpu, self.sees_moves = Side.EITHER, True
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -97,9 +101,21 @@ class RedzoneAllocations(TorchDispatchMode):
         allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
             result = result if redzones(result) else poisoned_like(result)
+        if isinstance(result, Tensor):
+            result = self._placed(result, tree_leaves((args, kwargs)), is_a_move=func.overloadpacket is _aten.to)
         is_new = allocates or func.overloadpacket in (_aten.zeros_like, _aten.new_zeros)
         source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, Tensor):
                 self._on_result(tensor, source)
         return result
+
+    def _placed(self, result: Tensor, arguments: list[Any], *, is_a_move: bool) -> Tensor:
+        sources = [value for value in arguments if isinstance(value, Tensor)]
+        device = next((value for value in arguments if isinstance(value, torch.device)), None)
+        side = side_of_result(device, sources, plain_cpu=self.plain_cpu)
+        if side is Side.HOST and not self.sees_moves:
+            side = Side.EITHER
+        if side is not Side.GPU:
+            self.plain_cpu = Side.EITHER  # from now on it may come from this tensor's options()
+        return placed(result, side, sources, is_a_move=is_a_move)

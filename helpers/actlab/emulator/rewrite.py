@@ -3,23 +3,19 @@
 import re
 from collections.abc import Iterator
 
-from ..common.cpp_text import apply_edits, code_only, partner
-
-Edit = tuple[int, int, str]
+from ..common.cpp_text import Edit, apply_edits, code_only, partner
+from .arch_macro import with_device_branches
+from .instrumentation import C_FUNCTION, INSTRUMENTS
 
 INLINE_PTX = "emulator_inline_ptx"  # declared nowhere, so the compiler stops at it
 
 _NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
 _SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
-_DECLARATION = re.compile(r"\s*(?:const\s+)?[\w:<>]+[\s*&]+\w+\s*=(?!=)")
-_ENDLESS = re.compile(r"while\s*\(\s*(?:true|1)\s*\)(?=\s*{)")
 _KEYWORDS = {"else", "return", "do"}
 _SHARED = re.compile(r"(?:\b(?:static|extern|volatile|__device__|(?:__align__|alignas)\([^()]*\))\s*)*\b__shared__\b")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:__attribute__\s*\(\(.*?\)\)\s*)?(?:,|$)")
 
-_C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
-_TURN = "::emulator::turn()"
-
+_HOST = "::c10::Device(::c10::kCPU, 0)"
 _RENAMES = [
     # Host code must believe that CPU tensors are on a GPU, or it would take its fall-back.
     (r"\bis_cuda\b(?=\s*\()", "is_cpu"),
@@ -28,6 +24,9 @@ _RENAMES = [
     (r"(?<=::)kCUDA\b", "kCPU"),
     (r"(?<=DeviceType::)CUDA\b", "CPU"),
     (r"(?<=\.)cuda(?=\s*\(\s*\))", "cpu"),
+    # What is really meant for the CPU asks for it by an index (see sides.py).
+    (r"(?<=\.)cpu\s*\(\s*\)", f"to({_HOST})"),
+    (r"[(,]\s*(?P<span>(?:torch|at|c10)::kCPU)\s*(?:\)|,(?!\s*-?\d))", _HOST),
     (r"[!=]=\s*(?:\w+::)+\bk(?P<span>CPU)\b", "CUDA"),
     (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CUDA)\b", "CPU"),
     (r"\b(?:STABLE_)?TORCH_LIBRARY_IMPL\s*\(\s*\w+\s*,\s*(?P<span>CPU)\b", "CUDA"),
@@ -36,15 +35,10 @@ _RENAMES = [
 ]
 
 
-def rewrite(text: str, *, checked: bool = False) -> str:
-    for find_edits in (
-        _inline_assembly,
-        _renames,
-        _printing,
-        _shared_variables,
-        _launches,
-        *(_CHECKS if checked else ()),
-    ):
+def rewrite(text: str, *, checked: bool = False, fast_math: bool = False) -> str:
+    text = with_device_branches(text)
+    finders = [_inline_assembly, _renames, _printing, _shared_variables, _launches, _null_arguments]
+    for find_edits in [*finders, *([_fast_powers] if fast_math else []), *(INSTRUMENTS if checked else ())]:
         text = apply_edits(text, list(find_edits(text, code_only(text))))
     return text
 
@@ -55,47 +49,14 @@ def rewrite_host(text: str) -> str:
 
 
 def _printing(text: str, code: str) -> Iterator[Edit]:
-    for match in re.finditer(rf"{_C_FUNCTION}printf(?=\s*\()", code):
+    for match in re.finditer(rf"{C_FUNCTION}printf(?=\s*\()", code):
         yield *match.span(), "emulator_printf"
 
 
-def _loops(text: str, code: str) -> Iterator[Edit]:
-    """Every loop tells the runtime of each turn, so that it can be stopped."""
-    for match in re.finditer(r"\b(for|while)\s*\(|\bgoto\b", code):
-        if not match[1]:
-            yield match.start(), match.start(), f"for ({_TURN};;) "
-        elif (end := partner(code, match.end() - 1)) is None:
-            continue
-        elif endless := _ENDLESS.match(code, match.start()):
-            # With a call in its condition, the compiler would ask for a `return` after the loop.
-            yield *endless.span(), f"for (;; {_TURN})"
-        elif match[1] == "while" and not _DECLARATION.match(code, match.end()):
-            yield match.end(), match.end(), f"{_TURN}, "
-        elif match[1] == "for" and ";" in (header := _outside_brackets(code[match.end() : end])):
-            has_step = code[match.end() + header.rindex(";") + 1 : end].strip(" \t\n\\")
-            if header.count(";") == 2:
-                yield end, end, f", {_TURN}" if has_step else _TURN
-
-
-def _outside_brackets(code: str) -> str:
-    while (flatter := re.sub(r"\([^()]*\)|{[^{}]*}", lambda inner: " " * len(inner[0]), code)) != code:
-        code = flatter
-    return code
-
-
-def _bulk_copies(text: str, code: str) -> Iterator[Edit]:
-    """The compiler puts no hook in these."""
-    for match in re.finditer(rf"{_C_FUNCTION}mem(cpy|move|set)(?=\s*\()", code):
-        yield *match.span(), "emulator_memset" if match[1] == "set" else "emulator_memmove"
-
-
-def _kernel_entries(text: str, code: str) -> Iterator[Edit]:
-    """To a host compiler a kernel is a function like any other, which could be called without <<< >>>."""
-    for match in re.finditer(r"^[^#\n]*?\b__global__\b[^;{}#]*\)\s*{", code, re.MULTILINE):
-        yield match.end(), match.end(), "::emulator_enter_kernel(__func__);"
-
-
-_CHECKS = (_loops, _bulk_copies, _kernel_entries)
+def _fast_powers(text: str, code: str) -> Iterator[Edit]:
+    """Of all that --use_fast_math replaces, only these change more than the last bits."""
+    for match in re.finditer(rf"{C_FUNCTION}(powf?)(?=\s*\()", code):
+        yield *match.span(), f"::emulator::fast_{match[1]}"
 
 
 def _inline_assembly(text: str, code: str) -> Iterator[Edit]:
@@ -151,6 +112,14 @@ def _launches(text: str, code: str) -> Iterator[Edit]:
         call = f"[=](auto... emulator_arguments) {{ {kernel}(emulator_arguments...); }}"
         yield start, match.end(), f"::emulator::launcher({text_of_name}, {call}, "
         yield end, end + 3, ")"
+
+
+def _null_arguments(text: str, code: str) -> Iterator[Edit]:
+    """A launch copies its arguments, and a copy of NULL is a number."""
+    for match in re.finditer(r"::emulator::launcher\(", code):
+        start = (partner(code, match.end() - 1) or len(code)) + 1
+        if (bracket := re.compile(r"[\s\\]*\(").match(code, start)) and (end := partner(code, bracket.end() - 1)):
+            yield from ((*null.span(), "nullptr") for null in re.compile(r"\bNULL\b").finditer(code, start, end))
 
 
 def _kernel_start(code: str, end: int) -> int | None:

@@ -22,7 +22,7 @@ class _Place(ctypes.Structure):
 
 
 class _Fault(ctypes.Structure):
-    _fields_ = [("kind", ctypes.c_char_p), ("place", _Place), ("other_place", _Place)]
+    _fields_ = [("kind", ctypes.c_char_p), ("unthrown", ctypes.c_char_p), ("place", _Place), ("other_place", _Place)]
 
 
 class _Departure(ctypes.Structure):
@@ -63,7 +63,7 @@ class Runtime:
         self._library.emulator_fault.restype = ctypes.POINTER(_Fault)
         self._library.emulator_departures.restype = ctypes.POINTER(_Departure)
         self._library.emulator_take_printed.restype = ctypes.c_char_p
-        self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p]
+        self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p, ctypes.c_int]
 
     def configure(
         self, checked: bool, edge_blocks: int = 0, access_limit: int = 0, interruptible: bool = False
@@ -72,8 +72,8 @@ class Runtime:
         self._library.emulator_configure((ctypes.c_int64 * 4)(checked, edge_blocks, access_limit, interruptible))
         self._library.emulator_forget_tensors()
 
-    def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int) -> None:
-        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode())
+    def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, side: int) -> None:
+        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), side)
 
     def launches(self) -> list[Launch]:
         return [
@@ -89,6 +89,10 @@ class Runtime:
     def fault_kind(self) -> str | None:
         kind: bytes | None = self._library.emulator_fault().contents.kind
         return kind.decode() if kind else None
+
+    def unthrown_fault(self) -> str | None:
+        message: bytes | None = self._library.emulator_fault().contents.unthrown
+        return message.decode(errors="replace") if message else None
 
     def fault_places(self) -> tuple[Frames, Frames]:
         fault = self._library.emulator_fault().contents

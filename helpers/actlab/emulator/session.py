@@ -5,7 +5,7 @@ import contextvars
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,10 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
 
 from ..common.errors import Interrupted, KernelError
 from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span
 from .runtime import Frames, Launch, Runtime
+from .sides import Side, is_on_host, mark, side_of
 
 Quote = Callable[[str, int], str | None]
 
@@ -47,6 +49,7 @@ class Session:
     access_limit: int = 0
     calls: list[Call] = field(default_factory=list)
     faults: list[KernelError] = field(default_factory=list)  # also those that the caller caught
+    extensions: list[Any] = field(default_factory=list)  # whose functions were called
     is_quiet: bool = False  # what kernels print is only kept
     printed: str = ""
 
@@ -95,13 +98,13 @@ class _Regions:
         start, end = tensor.data_ptr(), tensor.data_ptr() + span(tensor)
         return next((r for r in self.known if r.start <= start and end <= r.start + r.size), None)
 
-    def add(self, region: Region, margin: int = 0) -> None:
+    def add(self, region: Region, side: Side, margin: int = 0) -> None:
         self.known.append(region)
-        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin)
+        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin, side)
 
-    def add_tensor(self, name: str, tensor: Tensor, *, is_output: bool = False) -> Region:
+    def add_tensor(self, name: str, tensor: Tensor, side: Side, *, is_output: bool = False) -> Region:
         region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
-        self.add(region, REDZONE_BYTES if redzones(tensor) else 0)
+        self.add(region, side, REDZONE_BYTES if redzones(tensor) else 0)
         self._alive.append(tensor)
         return region
 
@@ -109,19 +112,20 @@ class _Regions:
         for name, value in arguments.items():
             for tensor in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(tensor, Tensor):
-                    self.add_tensor(name, tensor)
+                    self.add_tensor(name, tensor, Side.HOST_ARGUMENT if is_on_host(tensor) else side_of(tensor))
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         for _, region in _kept:
-            self.add(Region("an earlier result", region.start, region.size, region.item_size, False))
+            self.add(Region("an earlier result", region.start, region.size, region.item_size, False), Side.EITHER)
 
     def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
         if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
             return
         if source := self.find(copied_from) if copied_from is not None else None:
-            region = self.add_tensor(f"a copy of {source.name}", tensor)
+            region = self.add_tensor(f"a copy of {source.name}", tensor, side_of(tensor))
         else:
             outputs = sum(region.is_output for region in self.known)
-            region = self.add_tensor(f"output {outputs + 1}" if outputs else "the output", tensor, is_output=True)
+            name = f"output {outputs + 1}" if outputs else "the output"
+            region = self.add_tensor(name, tensor, side_of(tensor), is_output=True)
         _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
 
 
@@ -136,6 +140,9 @@ def call_checked(
     `quote(file, line)` gives a line of the source, or None for a file that is not the user's.
     """
     session = current_session() or Session()
+    tensors = [value for value in tree_leaves(dict(arguments)) if isinstance(value, Tensor)]
+    if tensors and side_of(tensors[0]) is Side.EITHER:
+        mark(tensors[0], Side.GPU)  # it chooses where a call runs
     # Python would notice an interrupt only once the call had returned.
     interruptible = (
         threading.current_thread() is threading.main_thread()
@@ -146,13 +153,14 @@ def call_checked(
         try:
             runtime.configure(True, session.edge_blocks, session.access_limit, interruptible)
             regions.add_arguments(arguments)
-            with RedzoneAllocations(regions.add_result):
+            with _watching_allocations(regions, tensors):
                 result = function()
-            fault = _skipped_barrier(runtime, quote)
+            fault = _unthrown_fault(runtime, quote) or _skipped_barrier(runtime, quote)
         except RuntimeError as error:
             if (kind := runtime.fault_kind()) is None:
                 raise
-            fault = KernelError(_with_lines(str(error).splitlines()[0], runtime.fault_places(), quote), kind)
+            message = runtime.unthrown_fault() or str(error).splitlines()[0]
+            fault = KernelError(_with_lines(message, runtime.fault_places(), quote), kind)
         finally:
             session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses()))
             runtime.configure(False)
@@ -163,6 +171,22 @@ def call_checked(
         session.faults.append(fault)
         raise fault
     return result
+
+
+@contextlib.contextmanager
+def _watching_allocations(regions: _Regions, arguments: list[Tensor]) -> Iterator[None]:
+    mode = RedzoneAllocations(regions.add_result)
+    if all(side_of(tensor) is Side.GPU for tensor in arguments):
+        mode.plain_cpu = Side.GPU
+    # Autograd drops a .to() that changes nothing here, and the mode has to see each one.
+    mode.sees_moves = not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments))
+    with torch._C._AutoDispatchBelowAutograd() if mode.sees_moves else contextlib.nullcontext(), mode:
+        yield
+
+
+def _unthrown_fault(runtime: Runtime, quote: Quote) -> KernelError | None:
+    message, kind = runtime.unthrown_fault(), runtime.fault_kind()
+    return KernelError(_with_lines(message, runtime.fault_places(), quote), kind) if message and kind else None
 
 
 def call_unchecked(runtime: Runtime, function: Callable[[], Any]) -> Any:

@@ -11,12 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-_CUDA = torch.device("cuda", 0)
+from ..emulator import card
+from ..emulator.session import current_session
+from ..emulator.sides import Side, is_on_host, placed, side_of
+
+_CUDA, _CPU = torch.device("cuda", 0), torch.device("cpu")
 FACTORIES = ["empty", "zeros", "ones", "full", "rand", "randn", "randint"]
 FACTORIES += [f"{name}_like" for name in FACTORIES]
 FACTORIES += ["empty_strided", "tensor", "as_tensor", "arange", "linspace", "eye", "scalar_tensor", "randperm"]
-_METHODS = ["to", "new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full", "new_tensor"]
+_METHODS = ["to", "cuda", "cpu", "type_as"]
+_METHODS += ["new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full", "new_tensor"]
 
 
 class _Stream:
@@ -29,8 +35,8 @@ class _Stream:
 
 
 _PROPERTIES = types.SimpleNamespace(
-    name="actlab emulator", major=8, minor=0, multi_processor_count=8, total_memory=1 << 34, warp_size=32,
-    max_threads_per_multi_processor=2048,
+    name=card.NAME, major=card.CAPABILITY // 10, minor=card.CAPABILITY % 10, total_memory=card.MEMORY_BYTES,
+    multi_processor_count=card.MULTIPROCESSORS, warp_size=32, max_threads_per_multi_processor=2048,
 )  # fmt: skip
 _ANSWERS: dict[str, Any] = {
     "is_available": True,
@@ -46,15 +52,19 @@ _ANSWERS: dict[str, Any] = {
 }
 
 
+def _caller_is_in(folder: str) -> bool:
+    """Of the function that asks."""
+    caller = sys._getframe(2).f_globals
+    module, file = str(caller.get("__name__")), str(caller.get("__file__"))
+    is_installed = module.partition(".")[0] in ("torch", "actlab") or "-packages" in file.removeprefix(folder)
+    return file.startswith(folder) and not is_installed
+
+
 def for_callers_in(folder: str, theirs: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is `theirs` to code in `folder`, and `real` to torch and to actlab."""
 
     def either(*args: Any, **kwargs: Any) -> Any:
-        caller = sys._getframe(1).f_globals
-        module, file = str(caller.get("__name__")), str(caller.get("__file__"))
-        is_installed = module.partition(".")[0] in ("torch", "actlab") or "-packages" in file.removeprefix(folder)
-        is_theirs = file.startswith(folder) and not is_installed
-        return (theirs if is_theirs else real)(*args, **kwargs)
+        return (theirs if _caller_is_in(folder) else real)(*args, **kwargs)
 
     return either
 
@@ -63,25 +73,42 @@ def pretend_cuda(folder: str) -> None:
     def answering(value: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: value
 
-    for name, value in {"is_cuda": True, "is_cpu": False, "device": _CUDA}.items():
-        setattr(
-            torch.Tensor, name, property(for_callers_in(folder, answering(value), getattr(torch.Tensor, name).__get__))
-        )
+    def by_side(on_gpu: Any, on_host: Any) -> Callable[..., Any]:
+        return lambda tensor: on_host if is_on_host(tensor) else on_gpu
+
+    for name, answers in {"is_cuda": (True, False), "is_cpu": (False, True), "device": (_CUDA, _CPU)}.items():
+        real = getattr(Tensor, name).__get__
+        setattr(Tensor, name, property(for_callers_in(folder, by_side(*answers), real)))
     for name, value in _ANSWERS.items():
         setattr(torch.cuda, name, for_callers_in(folder, answering(value), getattr(torch.cuda, name)))
-    for owner, names in ((torch, FACTORIES), (torch.Tensor, _METHODS)):
+    Tensor.cuda = lambda self, *args, **kwargs: self  # type: ignore[method-assign]
+    for owner, names in ((torch, FACTORIES), (Tensor, _METHODS)):
         for name in names:
-            setattr(owner, name, _on_cpu(getattr(owner, name)))
-    torch.Tensor.cuda = lambda self, *args, **kwargs: self  # type: ignore[method-assign]
-    torch.Tensor.get_device = for_callers_in(folder, answering(0), torch.Tensor.get_device)  # type: ignore[method-assign]
+            setattr(owner, name, _on_cpu(folder, name, getattr(owner, name)))
+    Tensor.get_device = for_callers_in(folder, by_side(0, -1), Tensor.get_device)  # type: ignore[method-assign]
 
 
-def _on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+def _on_cpu(folder: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def moved(value: Any) -> Any:
-        return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+        return "cpu" if _device_type(value) == "cuda" else value
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(moved, args), **{name: moved(value) for name, value in kwargs.items()})
+        result = function(*map(moved, args), **{key: moved(value) for key, value in kwargs.items()})
+        # What a constructor makes is moved to the GPU along with its model, so only a call's tensors count.
+        if not (current_session() and _caller_is_in(folder)):
+            return result
+        values = [*args, *kwargs.values()]
+        sources = [value for value in values if isinstance(value, Tensor)]
+        if asked := next(filter(None, map(_device_type, [name, *values])), None):
+            side = Side.GPU if asked == "cuda" else Side.HOST
+        else:
+            side = side_of(sources[-1 if name in ("to", "type_as") else 0]) if sources else Side.HOST
+        return placed(result, side, sources, is_a_move=True)
 
     return call
+
+
+def _device_type(value: Any) -> str | None:
+    name = str(value).partition(":")[0] if isinstance(value, str | torch.device) else None
+    return name if name in ("cpu", "cuda") else None

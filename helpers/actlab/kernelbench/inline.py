@@ -1,7 +1,7 @@
 """Stand-ins for cpp_extension's load_inline and load, which build for either target through the cache."""
 
 import concurrent.futures
-import re
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,15 +9,18 @@ from typing import Any
 
 import torch
 
-from ..common.errors import BuildError, UnsupportedError
-from ..compiler import diagnostics, nvcc, toolchain
+from ..common.errors import BuildError
+from ..compiler import architectures
 from ..compiler.extension import Extension
+from ..compiler.launch_switch import LaunchSwitch
 from ..compiler.project import Project
+from ..compiler.second_opinion import nvcc_accepts
 from ..compiler.source import Source
 from ..emulator.redzones import call_kernel
 from ..operators.library import Library, library_for
 
 Texts = str | Sequence[str] | None
+_CARDS_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 
 
 class Builder:
@@ -25,7 +28,9 @@ class Builder:
 
     def __init__(self, device: torch.device, building: Callable[[], AbstractContextManager[Any]]) -> None:
         self.errors: list[BuildError] = []
+        self.launch_switch = LaunchSwitch()
         self._device, self._building = device, building
+        self._cards_at_first = os.environ.get(_CARDS_VARIABLE)
         self._emulated_by: dict[str, Extension] = {}
 
     def load_inline(
@@ -61,6 +66,8 @@ class Builder:
             for name in ("extra_cflags", "extra_cuda_cflags", "extra_ldflags")
         )
         host_flags, nvcc_flags, link_flags = flags
+        if not architectures.flags_among(nvcc_flags):
+            nvcc_flags += self._cards_that_the_file_chose()
         project = Project(
             tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags, True
         )
@@ -78,7 +85,15 @@ class Builder:
             raise
         if self._device.type == "cpu":
             self._emulated_by |= dict.fromkeys(built.operator_names, extension)
+        else:
+            self.launch_switch.libraries.append(built.library)
         return library
+
+    def _cards_that_the_file_chose(self) -> tuple[str, ...]:
+        from torch.utils.cpp_extension import _get_cuda_arch_flags
+
+        chosen = os.environ.get(_CARDS_VARIABLE)
+        return () if chosen in (self._cards_at_first, None, "", "native") else tuple(_get_cuda_arch_flags())
 
     def call_operator(self, operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
         """Runs an operator that the file calls through torch.ops, with the emulator's checks if it was built here."""
@@ -87,34 +102,11 @@ class Builder:
 
 
 def _emulated(project: Project) -> Library:
-    """A host compiler accepts some things that nvcc does not, and the reverse, so nvcc is asked as well."""
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        nvcc_accepts = pool.submit(_nvcc_accepts, project)
-        try:
-            library = library_for(project, torch.device("cpu"), checked=True)
-        except BuildError as error:
-            if nvcc_accepts.result() and error.in_device_code:
-                what = diagnostics.first_error(error.log)
-                message = f"{project.name} needs a GPU: nvcc accepts it, but the emulator lacks something: {what}"
-                raise UnsupportedError(message) from None
-            raise
-    nvcc_accepts.result()
+        opinion = pool.submit(nvcc_accepts, project)  # meanwhile, since it takes as long
+        library = library_for(project, torch.device("cpu"), checked=True)
+    opinion.result()
     return library
-
-
-def _nvcc_accepts(project: Project) -> bool:
-    """Raises if nvcc rejects the author's device code. False if it cannot be asked, or lacks a header here."""
-    if not toolchain.find_nvcc():
-        return False
-    flags = [flag for flag in project.nvcc_flags if flag.startswith(("-D", "-U", "-I", "-std", "--ex"))]
-    try:
-        for source in project.sources:
-            nvcc.ptx(source, flags)
-    except BuildError as error:
-        if error.line is None or re.match(r"#\s*include", error.line):
-            return False
-        raise
-    return True
 
 
 def _listed(texts: Texts | Mapping[str, str]) -> list[str]:

@@ -72,9 +72,10 @@ class Worker:
             return None
         if self._note_build_errors():
             return None
-        return Runner(
-            problem, self._device, Isolation(lambda line: self._tell(Trying(line)), self._builder.call_operator)
+        isolation = Isolation(
+            lambda line: self._tell(Trying(line)), self._builder.call_operator, self._builder.launch_switch
         )
+        return Runner(problem, self._device, isolation)
 
     def _take_over_builds(self, folder: str) -> None:
         from torch.utils import cpp_extension

@@ -10,9 +10,8 @@ import torch
 from .. import tasks
 from ..checking.check import PROBES, check_on
 from ..checking.report import Report
-from ..common.errors import BuildError, with_short_errors
-from ..compiler import nvcc, toolchain
-from ..operators.library import LoadedOperator
+from ..common.errors import with_short_errors
+from ..compiler import toolchain
 
 _MEANINGS = {"gradient": ["gradient", "kinks"], "race": []}  # every run on the emulator looks for races
 
@@ -52,15 +51,10 @@ def exercise(
         raise ValueError(f"unknown check {unknown[0]!r}: expected one of {', '.join(PROBES)}")
     task = tasks.resolve(reference)
     for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
-        report = check_on(device, answer, task, ["values", "sizes", *more], example, row_arguments)
+        last = ["nvcc"] if toolchain.device().type == "cpu" else []
+        report = check_on(device, answer, task, ["values", "sizes", *more, *last], example, row_arguments)
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
-    operator = getattr(answer, "func", answer)
-    if device.type == "cpu" and isinstance(operator, LoadedOperator) and toolchain.find_nvcc():
-        try:
-            nvcc.ptx(operator.source)  # a host compiler accepts some things that nvcc does not
-        except BuildError as error:
-            return Verdict(False, f"It is right on the emulator, but nvcc rejects it:\n{error}")
     return Verdict(True, "It matches the reference on every input tried.")
 
 

@@ -20,7 +20,7 @@ def build_cell(cell: str) -> dict[str, Any]:
     def project(first_line: str) -> Project:
         return Project((Source.from_text("cell", first_line + cell, [location.current() / "kernels", Path.cwd()]),))
 
-    alone = project("\n")
+    alone = project("\n")  # a classic extension brings its own Tensor, which would clash with that of the first line
     is_classic = alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/")
     return library_for(alone if is_classic else project(_FIRST_LINE), checked=True)._members
 

@@ -6,6 +6,12 @@
 
 namespace emulator {
 struct Float16 {
+  using Torch = c10::Half;
+#ifdef __CUDA_NO_HALF_CONVERSIONS__
+  static constexpr bool has_conversions = false;
+#else
+  static constexpr bool has_conversions = true;
+#endif
   static uint16_t round(float x) { return torch::headeronly::detail::fp16_ieee_from_fp32_value(x); }
   static float widen(uint16_t bits) { return torch::headeronly::detail::fp16_ieee_to_fp32_value(bits); }
 };
@@ -16,10 +22,18 @@ using __half2 = emulator::NarrowPair<emulator::Float16>;
 using half = __half;
 using half2 = __half2;
 
+#ifndef __CUDA_NO_HALF_OPERATORS__
+EMULATOR_OPERATORS(__half, , EMULATOR_FOR_ONE)
+#endif
+#ifndef __CUDA_NO_HALF2_OPERATORS__
+EMULATOR_OPERATORS(__half2, 2, EMULATOR_FOR_BOTH)
+#endif
+
 inline __half __float2half(float x) { return __half::of(x); }
 inline __half __float2half_rn(float x) { return __half::of(x); }
 inline float __half2float(__half x) { return x.wide(); }
-inline float __half2float(c10::Half x) { return x; }
+inline unsigned short __half_as_ushort(__half x) { return x.bits; }
+inline __half __ushort_as_half(unsigned short bits) { return {bits, nullptr}; }
 inline __half2 __floats2half2_rn(float x, float y) { return __half2::of(x, y); }
 inline __half2 __float2half2_rn(float x) { return __half2::of(x, x); }
 inline __half2 __float22half2_rn(float2 v) { return __half2::of(v.x, v.y); }

@@ -16,6 +16,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 #include "emulator/cooperation.h"
+#include "emulator/conversions.h"
 #include "emulator/device_math.h"
 #include "emulator/launch.h"
 #include "emulator/runtime_api.h"

@@ -20,6 +20,7 @@ struct Place {
 
 struct Fault {
   const char* kind;
+  const char* unthrown;      // the message, where there was no way to stop the host code
   Place place, other_place;  // the second is the other side of a race, or the other barrier
 } fault;
 
@@ -40,7 +41,7 @@ Place place_of(const void* instruction) {
 }
 
 void note_fault(const char* kind, const void* instruction, const void* other = nullptr) {
-  fault = {kind, place_of(instruction), place_of(other)};
+  fault = {kind, nullptr, place_of(instruction), place_of(other)};
 }
 
 std::string coordinates(uint32_t number, dim3 size) {

@@ -23,8 +23,8 @@ std::string why_impossible(const Launch& launch) {
   if (grid.x >> 31 || grid.y > 65535 || grid.z > 65535) {
     return "a grid holds at most 2147483647 blocks along x, and 65535 along y and z";
   }
-  if (launch.shared_bytes > 48 * 1024) {
-    return "it asks for " + std::to_string(launch.shared_bytes) + " bytes of shared memory, over 49152";
+  if (launch.shared_bytes > shared_limit) {
+    return "it asks for " + std::to_string(launch.shared_bytes) + " bytes of shared memory, over " + std::to_string(shared_limit);
   }
   return "";
 }
@@ -102,13 +102,6 @@ void emulator_launch(const Launch& launch) {
   run_grid(launch);
   turns = turns_of_host + 1024;  // so that a loop which launches for ever ends too
   if (settings.checked) launches.back().steps = steps;
-}
-
-// A sampled launch works on tensors larger than memory, whose pages must stay untouched.
-void emulator_allow_bulk(size_t bytes) {
-  if (settings.access_limit == 0 || settings.edge_blocks == 0 || bytes < size_t(1) << 28) return;
-  note_fault("too-large", nullptr);
-  throw std::runtime_error("a copy or fill of " + std::to_string(bytes) + " bytes is too large to emulate");
 }
 
 EMULATOR_API void emulator_configure(const Settings* wanted) {

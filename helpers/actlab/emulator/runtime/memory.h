@@ -15,15 +15,16 @@
 namespace emulator {
 namespace {
 
-constexpr size_t shared_margin = 4096, dynamic_shared_limit = 48 * 1024;
+constexpr size_t shared_margin = 4096, shared_limit = 48 * 1024;
 int64_t stuck_after_accesses;  // by one thread: far more than visiting every element would take
 
 std::vector<Region> tensors, allocations, shared;  // `shared` holds what this block has declared
 std::vector<Range> ambient;  // the kernel's own constants, arguments and __device__ variables
 Region variables;            // the part of those that it has written to, if any
+size_t shared_bytes_of_block;
 races::Way way;              // of the accesses that come next
 std::vector<AccessRecord> accesses;
-alignas(128) char dynamic_shared[shared_margin + dynamic_shared_limit + shared_margin];
+alignas(128) char dynamic_shared[shared_margin + shared_limit + shared_margin];
 
 // All ones is NaN in every floating type, so memory that nobody wrote shows in the result.
 void* poisoned(void* address, size_t bytes) { return memset(address, 0xff, bytes); }
@@ -75,16 +76,50 @@ __attribute__((noinline)) void misaligned(const Region& region, uintptr_t addres
                          "-byte access, at an address that is not a multiple of " + std::to_string(bytes), instruction);
 }
 
+// Nothing can be thrown through a hook, and here the memory is there, so the host code goes on.
+__attribute__((noinline)) void host_access(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
+  for (const auto* regions : {&tensors, &allocations}) {
+    for (const Region& region : *regions) {
+      if (region.side != Side::gpu || !region.holds(address, bytes) || fault.kind) continue;
+      static std::string message;
+      message = "the host code " + describe(region, address, bytes, is_write) +
+                ", which is in the GPU's memory. Only a kernel can touch that: on a GPU this crashes Python.";
+      note_fault("device", instruction);
+      fault.unthrown = message.c_str();
+    }
+  }
+}
+
+// Host code may ask is_cuda(), which is always true here, before it copies an argument that kernels only read.
+__attribute__((noinline)) void on_the_host(const Region& region, uintptr_t address, size_t bytes, bool is_write,
+                                           const void* instruction) {
+  if (region.side == Side::either || (region.side == Side::host_argument && !is_write)) return;
+  fail("device", describe(region, address, bytes, is_write) + ", which is in the CPU's memory. " +
+                     "Allocate it on the input's device, as empty_like(x) does.", instruction);
+}
+
+// nvcc leaves out an array that is never used, so one counts from its first access.
+__attribute__((noinline)) void count_shared(Region& region, const void* instruction) {
+  region.is_counted = true;
+  if ((shared_bytes_of_block += region.bytes) <= shared_limit) return;
+  fail("bad-launch", "uses " + region.name + ", which brings its block's shared memory to " +
+                         std::to_string(shared_bytes_of_block) + " bytes, over " + std::to_string(shared_limit), instruction);
+}
+
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
-  if (!running || !settings.checked || address - uintptr_t(thread_stack) < stack_bytes) return;
+  if (!settings.checked) return;
+  if (!running) return host_access(address, bytes, is_write, instruction);
+  if (address - uintptr_t(thread_stack) < stack_bytes) return;
   ++steps;
   if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
   if (ambient.front().holds(address, bytes)) return;
-  for (const auto* regions : {&tensors, &shared, &allocations}) {
-    for (const Region& region : *regions) {
+  for (auto* regions : {&tensors, &shared, &allocations}) {
+    for (Region& region : *regions) {
       if (!region.holds(address, bytes)) continue;
       last_access = instruction;
+      if (region.side != Side::gpu) on_the_host(region, address, bytes, is_write, instruction);
+      if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction);
       return races::touch(region, address, bytes, is_write, way, instruction);
@@ -111,9 +146,13 @@ void volatile_access(const void* pointer, size_t bytes, bool is_write, const voi
 }
 
 // In a kernel, like any access. The host may touch its own memory freely, but not run over a tensor's end.
-void bulk_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
+void bulk_access(const void* pointer, size_t bytes, bool is_write, bool by_cuda, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
   if (!settings.checked || bytes == 0) return;
+  // A sampled launch works on tensors larger than memory, whose pages must stay untouched.
+  if (by_cuda && settings.access_limit && settings.edge_blocks && bytes >= size_t(1) << 28) {
+    fail_anywhere("too-large", "copies or fills " + std::to_string(bytes) + " bytes, too many to emulate", instruction);
+  }
   if (running) {
     const uintptr_t into_stack = address - uintptr_t(thread_stack);
     if (into_stack < stack_bytes && bytes > stack_bytes - into_stack) {
@@ -124,7 +163,7 @@ void bulk_access(const void* pointer, size_t bytes, bool is_write, const void* i
   bool starts_in_one = address < 4096;
   for (const auto* regions : {&tensors, &allocations}) {
     for (const Region& region : *regions) {
-      if (region.holds(address, bytes)) return;
+      if (region.holds(address, bytes)) return by_cuda ? void() : host_access(address, bytes, is_write, instruction);
       starts_in_one |= region.distance(address) <= region.margin;
     }
   }
@@ -151,9 +190,10 @@ void begin_block() {
   shared.clear();
   if (const size_t bytes = running->shared_bytes) poisoned(dynamic_shared + shared_margin, bytes);
   shared.push_back({{uintptr_t(emulator_dynamic_shared()), running->shared_bytes}, 0, "extern __shared__", 0, 0, true});
+  shared.back().is_counted = true, shared_bytes_of_block = running->shared_bytes;
   races::begin_block();
   for (Region& region : allocations) {
-    if (region.is_shared) races::give_cells(region);  // declared at file scope
+    if (region.is_shared) races::give_cells(region), region.is_counted = false;  // declared at file scope
   }
   races::give_cells(shared.back());
 }
@@ -191,8 +231,8 @@ void emulator_free(void* address) {
 
 EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(); }
 
-EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name) {
-  tensors.push_back({{start, bytes}, item_bytes, name, margin});
+EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name, Side side) {
+  tensors.push_back({{start, bytes}, item_bytes, name, margin, 0, false, side});
 }
 
 EMULATOR_API const AccessRecord* emulator_accesses(int64_t* count) {
@@ -212,14 +252,25 @@ void emulator_begin_atomic(bool compares) {
 void emulator_end_atomic() { way = races::Way::plain; }
 
 void* emulator_memmove(void* to, const void* from, size_t bytes) {
-  bulk_access(from, bytes, false, CALLER);
-  bulk_access(to, bytes, true, CALLER);
+  bulk_access(from, bytes, false, false, CALLER);
+  bulk_access(to, bytes, true, false, CALLER);
   return memmove(to, from, bytes);
 }
 
 void* emulator_memset(void* to, int byte, size_t bytes) {
-  bulk_access(to, bytes, true, CALLER);
+  bulk_access(to, bytes, true, false, CALLER);
   return memset(to, byte, bytes);
+}
+
+void emulator_cuda_memcpy(void* to, const void* from, size_t bytes) {
+  bulk_access(from, bytes, false, true, CALLER);
+  bulk_access(to, bytes, true, true, CALLER);
+  memmove(to, from, bytes);
+}
+
+void emulator_cuda_memset(void* to, int byte, size_t bytes) {
+  bulk_access(to, bytes, true, true, CALLER);
+  memset(to, byte, bytes);
 }
 
 #define HOOKS(bytes)                                                                                \

@@ -19,12 +19,16 @@ struct Range {
   }
 };
 
+enum class Side { either, gpu, host, host_argument };  // as in sides.py
+
 struct Region : Range {
   size_t item_bytes;  // 0 where the type is not known
   std::string name;
   size_t margin;  // owned bytes on both sides, in which a traced access may go ahead
   uint64_t first_cell = 0;  // in the race detector's table
   bool is_shared = false;
+  Side side = Side::gpu;
+  bool is_counted = false;  // towards its block's shared memory
 };
 
 int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(address - region.start); }

@@ -246,7 +246,13 @@ Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source) {
   return received[&wait_at(State::at_warp, mask, value) - threads];
 }
 
-void emulator_enter_kernel(const char* name) {
+bool emulator_in_kernel() { return running; }
+
+void emulator_enter_kernel(const char* name, unsigned most_threads) {
+  if (running && most_threads && unsigned(thread_count) > most_threads) {
+    fail("bad-launch", "is one of " + std::to_string(thread_count) + " in its block, and the kernel's __launch_bounds__ allow " +
+                           std::to_string(most_threads), __builtin_return_address(0));
+  }
   if (running) return;
   const std::string kernel = name;
   fail_anywhere("bad-launch", "called the kernel " + kernel + " like a function: launch it as " + kernel +

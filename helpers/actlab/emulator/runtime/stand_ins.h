@@ -17,9 +17,10 @@ EMULATOR_API int32_t emulator_empty_strided(int64_t rank, const int64_t* sizes, 
   int64_t length = 1;
   for (int64_t d = 0; d < rank && length; ++d) length = sizes[d] ? length + (sizes[d] - 1) * strides[d] : 0;
   AtenTensorHandle scalar = nullptr, flat = nullptr;
+  int32_t cpu = aoti_torch_device_type_cpu();
   const int32_t failed =
-      aoti_torch_empty_strided(0, nullptr, nullptr, dtype, aoti_torch_device_type_cpu(), 0, &scalar) ||
-      aoti_torch_aten_new_empty(scalar, &length, 1, nullptr, nullptr, nullptr, 0, nullptr, &flat) ||
+      aoti_torch_empty_strided(0, nullptr, nullptr, dtype, cpu, 0, &scalar) ||
+      aoti_torch_aten_new_empty(scalar, &length, 1, nullptr, nullptr, &cpu, -1, nullptr, &flat) ||
       aoti_torch__reinterpret_tensor(flat, rank, sizes, strides, 0, result);
   aoti_torch_delete_tensor_object(scalar);
   aoti_torch_delete_tensor_object(flat);

@@ -32,6 +32,13 @@ T shuffle(unsigned mask, T value, int source) {
   return value;
 }
 
+template <class T>
+T sum(T a, T b) {
+  if constexpr (std::is_arithmetic_v<T>) return a + b;
+  else if constexpr (sizeof(T) == 2) return __hadd(a, b);
+  else return __hadd2(a, b);
+}
+
 }  // namespace emulator
 
 template <class T>
@@ -73,7 +80,7 @@ inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vot
     emulator_end_atomic();                               \
     return old;                                          \
   }
-EMULATOR_ATOMIC(atomicAdd, old + value)
+EMULATOR_ATOMIC(atomicAdd, emulator::sum(old, value))
 EMULATOR_ATOMIC(atomicSub, old - value)
 EMULATOR_ATOMIC(atomicExch, value)
 EMULATOR_ATOMIC(atomicMin, value < old ? value : old)

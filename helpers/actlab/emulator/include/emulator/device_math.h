@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "launch.h"
+
 namespace emulator {
 template <class To, class From>
 To bit_cast(From from) {
@@ -41,9 +43,18 @@ constexpr emulator::Common<A, B> max(A a, B b) {
 #define __cosf cosf
 #define __tanf tanf
 #define __tanhf tanhf
-#define __powf powf
+#define __sincosf sincosf
+#define __powf(...) ::emulator::approximate_power(__VA_ARGS__)
 
 namespace emulator {
+// It goes through the logarithm, so a negative x gives NaN whatever y is.
+inline float approximate_power(float x, float y) { return exp2f(y * log2f(x)); }
+
+// Under --use_fast_math. With an argument that is no float, pow works in double and stays exact.
+inline float fast_powf(float x, float y) { return in_kernel() ? approximate_power(x, y) : powf(x, y); }
+inline float fast_pow(float x, float y) { return fast_powf(x, y); }
+template <class X, class Y> auto fast_pow(X x, Y y) { return pow(x, y); }
+
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 template <class T> auto rsqrt(T x) { return 1 / sqrt(x); }
 }  // namespace emulator
@@ -64,9 +75,8 @@ inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
 inline float __frcp_rn(float x) { return 1.0f / x; }
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
 inline float __frsqrt_rn(float x) { return 1.0f / sqrtf(x); }
-inline int __float2int_rn(float x) { return int(rintf(x)); }
-inline int __float2int_rz(float x) { return int(x); }
 inline float __int2float_rn(int x) { return float(x); }
+inline float __uint2float_rn(unsigned x) { return float(x); }
 
 inline int __float_as_int(float x) { return emulator::bit_cast<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::bit_cast<unsigned>(x); }
@@ -76,6 +86,9 @@ inline long long __double_as_longlong(double x) { return emulator::bit_cast<long
 inline double __longlong_as_double(long long x) { return emulator::bit_cast<double>(x); }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return uint64_t(x) * y >> 32; }

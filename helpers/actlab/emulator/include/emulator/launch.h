@@ -20,6 +20,13 @@ __attribute__((always_inline)) constexpr void turn() {
   if (!__builtin_is_constant_evaluated()) emulator_turn();
 }
 
+constexpr bool in_kernel() { return !__builtin_is_constant_evaluated() && emulator_in_kernel(); }
+
+// A checked build starts every kernel with this, and gives it the kernel's __launch_bounds__.
+__attribute__((always_inline)) inline void enter_kernel(const char* name, unsigned most_threads, int = 0, int = 0) {
+  emulator_enter_kernel(name, most_threads);
+}
+
 template <class Kernel>
 struct Launcher {
   Kernel kernel;

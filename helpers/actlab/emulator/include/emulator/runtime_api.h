@@ -8,8 +8,10 @@
 enum cudaError { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2 };
 using cudaError_t = cudaError;
 using cudaStream_t = struct CUstream_st*;
-constexpr cudaStream_t cudaStreamDefault = nullptr;
-constexpr unsigned cudaStreamNonBlocking = 1;
+#define cudaStreamDefault 0x00  // a flag, which also serves as the null stream
+#define cudaStreamNonBlocking 0x01
+#define cudaStreamLegacy ((cudaStream_t)0x1)
+#define cudaStreamPerThread ((cudaStream_t)0x2)
 
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice,
@@ -18,7 +20,14 @@ enum cudaMemcpyKind {
 
 // Each value is the attribute's answer.
 enum cudaDeviceAttr {
-  cudaDevAttrMultiProcessorCount = 8,
+  cudaDevAttrComputeCapabilityMajor = EMULATOR_ARCH / 100,
+  cudaDevAttrComputeCapabilityMinor = EMULATOR_ARCH / 10 % 10,
+  cudaDevAttrMultiProcessorCount = EMULATOR_MULTIPROCESSORS,
+  cudaDevAttrMaxBlocksPerMultiprocessor = 32,
+  cudaDevAttrMaxRegistersPerBlock = 1 << 16,
+  cudaDevAttrL2CacheSize = 40 << 20,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin = 48 * 1024,
+  cudaDevAttrMaxSharedMemoryPerMultiprocessor = 164 * 1024,
   cudaDevAttrWarpSize = 32,
   cudaDevAttrMaxThreadsPerBlock = 1024,
   cudaDevAttrMaxThreadsPerMultiProcessor = 2048,
@@ -27,15 +36,21 @@ enum cudaDeviceAttr {
 };
 
 struct cudaDeviceProp {
-  char name[256] = "actlab emulator";
-  int major = 7, minor = 5;
+  char name[256] = EMULATOR_CARD;
+  int major = cudaDevAttrComputeCapabilityMajor, minor = cudaDevAttrComputeCapabilityMinor;
   int multiProcessorCount = cudaDevAttrMultiProcessorCount;
   int warpSize = cudaDevAttrWarpSize;
   int maxThreadsPerBlock = cudaDevAttrMaxThreadsPerBlock;
   int maxThreadsPerMultiProcessor = cudaDevAttrMaxThreadsPerMultiProcessor;
   int maxThreadsDim[3] = {1024, 1024, 64};
   int maxGridSize[3] = {cudaDevAttrMaxGridDimX, 65535, 65535};
+  int maxBlocksPerMultiProcessor = cudaDevAttrMaxBlocksPerMultiprocessor;
+  int regsPerBlock = cudaDevAttrMaxRegistersPerBlock, regsPerMultiprocessor = cudaDevAttrMaxRegistersPerBlock;
+  int l2CacheSize = cudaDevAttrL2CacheSize;
   size_t sharedMemPerBlock = cudaDevAttrMaxSharedMemoryPerBlock;
+  size_t sharedMemPerBlockOptin = cudaDevAttrMaxSharedMemoryPerBlockOptin;
+  size_t sharedMemPerMultiprocessor = cudaDevAttrMaxSharedMemoryPerMultiprocessor;
+  size_t totalGlobalMem = EMULATOR_MEMORY_BYTES, totalConstMem = 64 * 1024;
 };
 
 // A failed launch throws at once, so there is never an error to collect.
@@ -81,13 +96,14 @@ cudaError_t cudaMalloc(T** address, size_t bytes) {
   *address = static_cast<T*>(emulator_malloc(bytes));
   return *address ? cudaSuccess : cudaErrorMemoryAllocation;
 }
+inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = EMULATOR_MEMORY_BYTES, cudaSuccess; }
 inline cudaError_t cudaFree(void* address) { return emulator_free(address), cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
-  return emulator_allow_bulk(bytes), emulator_memset(to, byte, bytes), cudaSuccess;
+  return emulator_cuda_memset(to, byte, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return cudaMemsetAsync(to, byte, bytes); }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t = nullptr) {
-  return emulator_allow_bulk(bytes), emulator_memmove(to, from, bytes), cudaSuccess;
+  return emulator_cuda_memcpy(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpyAsync(to, from, bytes, kind);

@@ -1,0 +1,24 @@
+"""Probes of how the code that ran on the emulator would be built for a GPU."""
+
+from collections.abc import Iterator
+
+from ..common.errors import BuildError
+from ..compiler import architectures
+from ..compiler.second_opinion import nvcc_accepts
+from ..emulator import card
+from .causes import CAUSES
+from .report import FRAGILE, WRONG, Finding
+from .runner import Runner
+
+
+def for_a_gpu(runner: Runner) -> Iterator[Finding | str]:
+    for project in (one.project for one in runner.extensions if runner.device.type == "cpu" and not one.is_as_shipped):
+        try:
+            if not nvcc_accepts(project):
+                yield "whether nvcc accepts it"
+        except BuildError as error:
+            cause = "A host compiler, which builds for the emulator, allows more than CUDA does."
+            yield Finding(WRONG, "build", f"It is right on the emulator, but nvcc rejects it:\n{error}", cause)
+        if cards := architectures.limitation(project.nvcc_flags, card.CAPABILITY):
+            message = f"It is built only for compute capability {cards}. On any other card, no kernel of it starts."
+            yield Finding(FRAGILE, "architecture", message, CAUSES["architecture"])

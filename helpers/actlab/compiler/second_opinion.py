@@ -1,0 +1,43 @@
+"""Asks nvcc, which needs no GPU for it, about code that is built for the emulator.
+
+A host compiler accepts some things that nvcc does not, and the emulator lacks some things that CUDA has.
+"""
+
+import re
+
+from ..common.errors import BuildError, UnsupportedError
+from . import cache, diagnostics, recipes, toolchain
+from .project import Project, Target
+from .source import digest
+
+
+def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
+    """Raises BuildError if nvcc rejects the author's code. False if it cannot be asked, or lacks a header here."""
+    if not (compiler := toolchain.find_nvcc()):
+        return False
+    key = digest("accepts", project, with_host_code, compiler, recipes.tools(Target.EMULATOR))
+    try:
+        cache.get(key, recipes.for_trial(project, with_host_code=with_host_code))
+    except BuildError as error:
+        is_the_authors = error.line is not None and not re.match(r"#\s*include", error.line)
+        if is_the_authors or _refuses_the_flags(project):
+            raise
+        return False
+    return True
+
+
+def _refuses_the_flags(project: Project) -> bool:
+    return bool(project.nvcc_flags) and not toolchain.nvcc_takes(project.nvcc_flags)
+
+
+def blamed_rightly(project: Project, error: BuildError) -> BuildError:
+    """`error`, from a build for the emulator, or an UnsupportedError in its place if the source builds for a GPU."""
+    try:
+        if isinstance(error, UnsupportedError) or not nvcc_accepts(project, with_host_code=True):
+            return error
+    except BuildError:
+        return error  # the host compiler's words are the same on every machine
+    what = diagnostics.first_error(error.log)
+    return UnsupportedError(
+        f"{project.name} needs a GPU: nvcc accepts it, but the emulator cannot build it: {what}", error.log
+    )

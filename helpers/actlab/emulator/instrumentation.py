@@ -1,0 +1,65 @@
+"""The calls that a checked build gets besides the compiler's own hook for each load and store."""
+
+import re
+from collections.abc import Iterator
+
+from ..common.cpp_text import Edit, head_start, partner, without_directives
+
+C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
+_TURN = "::emulator::turn()"
+
+
+def _loops(text: str, code: str) -> Iterator[Edit]:
+    """Every loop reports each turn, so that it can be stopped.
+
+    No condition changes, or the compiler would ask for a `return` after an endless loop.
+    """
+    ends_of_do: set[int | None] = set()
+    for match in re.finditer(r"\b(for|while)\s*\(|\b(do|goto)\b", code):
+        if match[2] == "goto":
+            yield match.start(), match.start(), f"for ({_TURN};;) "
+        elif match[2] == "do":
+            ends_of_do.add(_end_of_do(code, match.end(), ends_of_do))
+            yield match.end(), match.end(), f" if ({_TURN}, false); else"
+        elif (end := partner(code, match.end() - 1)) is None or match.start() in ends_of_do:
+            continue
+        elif match[1] == "while" and code[match.end() : end].strip() not in ("0", "false"):  # a macro may end a `do`
+            yield *match.span(), "for (;"
+            yield end, end, f"; {_TURN}"
+        elif match[1] == "for" and (header := _outside_brackets(code[match.end() : end])).count(";") == 2:
+            has_step = code[match.end() + header.rindex(";") + 1 : end].strip(" \t\n\\")
+            yield end, end, f", {_TURN}" if has_step else _TURN
+
+
+def _end_of_do(code: str, position: int, taken: set[int | None]) -> int | None:
+    """The `while` that follows the body: one that follows a statement's end, outside the body's brackets."""
+    while match := re.compile(r"[({]|(?<=[;}])(?:[\s\\]|^#.*)*(while)\b", re.MULTILINE).search(code, position):
+        if match[1] and match.start(1) not in taken:
+            return match.start(1)
+        position = match.end() if match[1] else (partner(code, match.start()) or len(code)) + 1
+    return None
+
+
+def _outside_brackets(code: str) -> str:
+    while (flatter := re.sub(r"\([^()]*\)|{[^{}]*}", lambda inner: " " * len(inner[0]), code)) != code:
+        code = flatter
+    return code
+
+
+def _bulk_copies(text: str, code: str) -> Iterator[Edit]:
+    """The compiler puts no hook in these."""
+    for match in re.finditer(rf"{C_FUNCTION}mem(cpy|move|set)(?=\s*\()", code):
+        yield *match.span(), "emulator_memset" if match[1] == "set" else "emulator_memmove"
+
+
+def _kernel_entries(text: str, code: str) -> Iterator[Edit]:
+    """To a host compiler a kernel is a function like any other: it has no bounds, and needs no <<< >>>."""
+    for match in re.finditer(r"\b__global__\b[^;{}#]*\)[\s\\]*{", code):
+        start, most_threads = head_start(code, match.start()), "0"
+        head = without_directives(code[start : match.start()]) + match[0]
+        if (bounds := re.search(r"\b__launch_bounds__\s*\(", head)) and (end := partner(head, bounds.end() - 1)):
+            most_threads = " ".join(head[bounds.end() : end].replace("\\\n", " ").split())
+        yield match.end(), match.end(), f"::emulator::enter_kernel(__func__, {most_threads});"
+
+
+INSTRUMENTS = (_loops, _bulk_copies, _kernel_entries)
