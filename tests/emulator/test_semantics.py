@@ -1,6 +1,7 @@
 """The emulator gives what a GPU gives. Each table runs on both, where there is a GPU."""
 
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -77,16 +78,18 @@ def evaluate(library, device):
     return dict(zip(EXPRESSIONS, rows.tolist(), strict=True))
 
 
-def differences(got, wanted, values):
+def differences(expression, got, wanted, values):
+    # The last bits of a function that CUDA does not round correctly are a stated limit of the emulator.
+    is_approximate = re.search("exp|log|tanh|erf|rsqrt|normcdf|pow|fdivide", expression)
+    margins = {"rel": 1e-5, "abs": 1e-37} if is_approximate else {"rel": 0, "abs": 0}
     triples = zip(values, got, wanted, strict=True)
-    # The last bits of an approximate function are a stated limit of the emulator.
-    return {v: (a, b) for v, a, b in triples if a != pytest.approx(b, rel=1e-6, abs=1e-37, nan_ok=True)}
+    return {v: (a, b) for v, a, b in triples if a != pytest.approx(b, nan_ok=True, **margins)}
 
 
 def test_documented_results(library, device):
     got = evaluate(library, device)
     wrong = {
-        expression: differences([got[expression][VALUES.index(v)] for v in known], known.values(), known)
+        expression: differences(expression, [got[expression][VALUES.index(v)] for v in known], known.values(), known)
         for expression, known in KNOWN.items()
     }
     assert {expression: values for expression, values in wrong.items() if values} == {}
@@ -95,8 +98,11 @@ def test_documented_results(library, device):
 @pytest.mark.gpu
 def test_every_expression_is_the_same_on_both(library):
     emulated, real = evaluate(library, "cpu"), evaluate(library, "cuda")
-    wrong = {expression: differences(emulated[expression], real[expression], VALUES) for expression in EXPRESSIONS}
-    assert [f"{expression}: {values}" for expression, values in wrong.items() if values] == []
+    wrong = {
+        expression: differences(expression, emulated[expression], real[expression], VALUES)
+        for expression in EXPRESSIONS
+    }
+    assert not any(wrong.values()), "\n".join(f"{name}: {values}" for name, values in wrong.items() if values)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_work_left_on_a_side_stream_is_counted():
     def elsewhere(x):
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            torch.cuda._sleep(5_000_000)
+            torch.cuda._sleep(200_000_000)  # far longer than other users of the card can hold it
             return torch.sin(x)
 
     results = actlab.benchmark({"elsewhere": elsewhere}, torch.sin, sizes=[1024])

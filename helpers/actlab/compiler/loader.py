@@ -76,6 +76,8 @@ def _load(project: Project, path: Path) -> Loaded:
         operators = registration.operators_in(path.stem, added)
         for operator in operators.values():
             registration.skip_autograd(operator)
+            if not project.keeps_namespace:
+                registration.refuse_transforms(operator)
         return Loaded(operators, False, added, library)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader

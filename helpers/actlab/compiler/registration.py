@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import NoReturn
 
 import torch
 
@@ -72,6 +73,20 @@ def skip_autograd(operator: torch._ops.OpOverload) -> None:
     keys = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
     if not any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys):
         _library(operator.namespace).impl(operator, torch.library.fallthrough_kernel, "Autograd")
+
+
+class BeingTransformed(Exception):
+    """A built operator was called under torch.jit.trace or torch.func, which must see the public one."""
+
+
+def refuse_transforms(operator: torch._ops.OpOverload) -> None:
+    """The dispatcher looks for them anyway, and asking from Python would add to every call's cost."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise BeingTransformed
+
+    for key in ("Tracer", "FuncTorchDynamicLayerFrontMode"):
+        _library(operator.namespace).impl(operator, refuse, key)
 
 
 def operators_in(namespace: str, names: frozenset[str]) -> dict[str, torch._ops.OpOverload]:

@@ -3,6 +3,7 @@
 A host compiler accepts some things that nvcc does not, and the emulator lacks some things that CUDA has.
 """
 
+import functools
 import re
 
 from ..common.errors import BuildError, UnsupportedError
@@ -13,8 +14,12 @@ from .source import digest
 
 def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
     """Raises BuildError if nvcc rejects the author's code. False if it cannot be asked, or lacks a header here."""
-    if not (compiler := toolchain.find_nvcc()):
-        return False
+    compiler = toolchain.find_nvcc()
+    return compiler is not None and _ask(compiler, project, with_host_code)
+
+
+@functools.lru_cache(maxsize=64)  # the build cache keeps only what succeeded
+def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -> bool:
     key = digest("accepts", project, with_host_code, compiler, recipes.tools(Target.EMULATOR))
     try:
         cache.get(key, recipes.for_trial(project, with_host_code=with_host_code))
@@ -31,12 +36,13 @@ def _refuses_the_flags(project: Project) -> bool:
 
 
 def blamed_rightly(project: Project, error: BuildError) -> BuildError:
-    """`error`, from a build for the emulator, or an UnsupportedError in its place if the source builds for a GPU."""
+    """`error` is from a build for the emulator. Whether the source builds for a GPU decides whose fault it is."""
+    is_unsupported = isinstance(error, UnsupportedError)
     try:
-        if isinstance(error, UnsupportedError) or not nvcc_accepts(project, with_host_code=True):
+        if not nvcc_accepts(project, with_host_code=True) or is_unsupported:
             return error
-    except BuildError:
-        return error  # the host compiler's words are the same on every machine
+    except BuildError as objection:
+        return objection if is_unsupported else error  # the host compiler's words are there on every machine
     what = diagnostics.first_error(error.log)
     return UnsupportedError(
         f"{project.name} needs a GPU: nvcc accepts it, but the emulator cannot build it: {what}", error.log

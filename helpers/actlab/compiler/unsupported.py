@@ -18,11 +18,15 @@ _CUDA_HEADER = re.compile(
 # Real CUDA, as opposed to a misspelling of it. Not every family is complete.
 _CUDA_NAME = re.compile(
     r"""
-      cuda(Event|Graph|Occupancy|Func|Launch|Texture|CreateTexture|Array|MallocHost|MallocManaged|MallocAsync
-           |FreeAsync|FreeHost|Host|StreamWait|StreamQuery|Mem\w+|DevAttr|Error[A-Z])\w*
+      cuda(Event|Graph|Occupancy|Func|Launch|Texture|Array|Host|Mem|DevAttr|Ipc|Library|Logs|UserObject|Kernel)\w*
+    | cuda(Device|Stream|Error|Malloc|Free|Get|Set|Create|Destroy|Import|External|Signal|Wait|Thread|Ctx)[A-Z3]\w*
+    | cuda(ChooseDevice|InitDevice|MipmappedArray\w+|PointerGetAttributes|(Driver|Runtime)GetVersion)
     | cu(blas|dnn|rand|sparse|fft|solver)\w* | cub | thrust | nvcuda | wmma | cooperative_groups | tex[123]D\w*
     | __(match|reduce)_\w+_sync | __activemask | __pipeline_\w+ | __cvta_\w+ | __nv_\w+ | __nanosleep | __managed__
-    | __(byte_perm|brev|funnelshift|dp4a|dp2a|mul24|umul24|sincosf|popcll|clzll|ffsll|ldlu|ldcv|stwb|v[a-z]+[24])\w*
+    | __(byte_perm|brev|funnelshift|dp4a|dp2a|mul24|umul24|sincosf|ldlu|ldcv|stwb|v[a-z]+[24]|vi[abm])\w*
+    | __(barrier_sync\w*|brkpt|fmaf_ieee_r.|fns|is[A-Z]\w+|mul(64)?hi|pm\d|prof_trigger|u?r?hadd|u?sad|uni_sync)
+    | cyl_bessel_i[01]f? | fdivide | h2?tanh_approx | (u|ll|ull)(min|max) | r?norm[34]df? | rnormf? | r(cbrt|hypot)f?
+    | syncthreads_(and|count|or)
     | __[fd](add|sub|mul|div|ma|maf|rcp|sqrt)_r[nzud] | __\w+_as_\w+ | __[a-z]+\d*2[a-z]+\d*(_r[nzud])?
     | __h[a-z]+2?(_\w+)? | h2?(sin|cos|tanh|exp2|exp10|log2|log10|rsqrt|floor|ceil|rint|trunc)
     | (erf|erfc|normcdf)invf? | erfcxf? | (sin|cos|sincos)pif? | clock64 | atomic\w+_(block|system)
@@ -38,7 +42,9 @@ def explain_emulator_failure(project: Project, error: BuildError) -> BuildError:
     feature = _missing_header(project) or _missing_name(error)
     if feature is None:
         return error
-    return UnsupportedError(f"{project.name} needs a GPU: the emulator lacks {feature}", error.log)
+    return UnsupportedError(
+        f"{project.name} needs a GPU: the emulator lacks {feature}", error.log, is_the_compilers=True
+    )
 
 
 def _missing_header(project: Project) -> str | None:
@@ -52,9 +58,13 @@ def _missing_name(error: BuildError) -> str | None:
     name = quoted[1] if quoted else ""
     if name == INLINE_PTX:
         return "inline PTX"
-    return name if _CUDA_NAME.fullmatch(name) and name not in _emulated_names() else None
+    return name if is_of_cuda(name) and name not in emulated_names() else None
+
+
+def is_of_cuda(name: str) -> bool:
+    return bool(_CUDA_NAME.fullmatch(name))
 
 
 @functools.cache
-def _emulated_names() -> set[str]:
+def emulated_names() -> set[str]:
     return {name for header in INCLUDE.rglob("*.h") for name in re.findall(r"\w+", code_only(header.read_text()))}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import torch
@@ -13,18 +12,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.library import CustomOpDef
 
 from ..common.errors import shorten
+from ..compiler.registration import BeingTransformed
 from ..emulator.session import current_session
 from . import dispatcher, shapes
 from .definition import Definition, bind, is_tensor
 from .gradients import as_tuple, needs_gradients
-
-
-def _are_plain(values: tuple[Any, ...]) -> bool:
-    """Whether none needs a gradient, or can override the call."""
-    for value in values:  # noqa: SIM110 (a generator takes twice as long)
-        if value.requires_grad if type(value) is Tensor else type(value) not in (float, int):
-            return False
-    return True
 
 
 class Operator(CustomOpDef):
@@ -41,7 +33,7 @@ class Operator(CustomOpDef):
         self._arguments = definition.schema.arguments
         self._takes_a_tensor = bool(self._arguments) and is_tensor(self._arguments[0])
         self.saves_signs = definition.rule.with_signs is not None
-        self._on_gpu: Callable[..., Any] | None = None
+        self._on_gpu: Any = None
         self._handle: Any = None
         self._surprise: str | None = None  # a result that was seen not to be shaped like x
         self._register(namespace)
@@ -54,27 +46,27 @@ class Operator(CustomOpDef):
         if is_dynamo_compiling():
             return self._opoverload(*args, **kwargs)
         # The whole call costs microseconds, so the common case asks as little as it can.
-        x = args[0] if args else None
         try:
             if (
-                type(x) is Tensor
+                (handle := self._handle)
+                and args
+                and type(x := args[0]) is Tensor
                 and x.is_cuda
-                and self._on_gpu
-                and not (
-                    _len_torch_dispatch_stack()
-                    or _are_functorch_transforms_active()
-                    or _is_tracing()
-                    or current_session()
-                )
+                and not _len_torch_dispatch_stack()
             ):
-                if not (kwargs or x.requires_grad) and forward_ad._current_level < 0:
+                if not (kwargs or x.requires_grad or forward_ad._current_level >= 0):
                     if len(args) == 1:
-                        return _dispatch_call_boxed(self._handle, x)
-                    if _are_plain(args):
-                        return _dispatch_call_boxed(self._handle, *args)
+                        return _dispatch_call_boxed(handle, x)
+                    for value in args[1:]:
+                        if value.requires_grad if type(value) is Tensor else type(value) not in (float, int):
+                            break  # it needs a gradient, or can override the call
+                    else:
+                        return _dispatch_call_boxed(handle, *args)
                 if not needs_gradients(*args, *kwargs.values()):
                     return self._on_gpu(*args, **kwargs)
             return self._call(args, kwargs)
+        except BeingTransformed:
+            return self._opoverload(*args, **kwargs)
         except (RuntimeError, TypeError) as error:
             shorten(error)
             raise

@@ -13,6 +13,7 @@ Call = Callable[[], Any]
 
 _WARM_UP_CALLS = 3
 _FEWEST_SAMPLES, _MOST_SAMPLES, _SECONDS_OF_SAMPLES = 11, 41, 0.25
+_LONGEST_PAUSE = 0.01  # seconds. No pause is long enough for a call that itself waits for the device.
 _CYCLES_PER_SECOND = 2e9  # only sizes a pause, so any card's clock is near enough
 
 
@@ -38,9 +39,12 @@ def time_together(calls: Mapping[str, Call]) -> dict[str, Timing]:
     cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     filler = torch.zeros(cache_bytes // 2, device="cuda")  # twice the L2
     events: dict[str, list[float]] = {name: [] for name in calls}
+    pauses = {name: min(3 * seconds + 2e-4, _LONGEST_PAUSE) for name, seconds in hosts.items()}
     for _ in range(samples):
         for name, call in calls.items():
-            events[name].append(_device_seconds(call, filler, hosts[name]))
+            while (sample := _device_seconds(call, filler, pauses[name])) is None:
+                pauses[name] = min(2 * pauses[name], _LONGEST_PAUSE)
+            events[name].append(sample)
 
     timings = {}
     for name, call in calls.items():
@@ -53,16 +57,18 @@ def time_together(calls: Mapping[str, Call]) -> dict[str, Timing]:
     return timings
 
 
-def _device_seconds(call: Call, filler: torch.Tensor, host_seconds: float) -> float:
+def _device_seconds(call: Call, filler: torch.Tensor, pause: float) -> float | None:
+    """None if the host was too slow for the pause, and a longer one may do."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     filler.sum()  # reading flushes the L2 and, unlike writing, leaves nothing to write back later
     # The device pauses while the host queues the call, so that it never waits for Python in between.
-    torch.cuda._sleep(int(min(3 * host_seconds + 2e-4, 0.01) * _CYCLES_PER_SECOND))
+    torch.cuda._sleep(int(pause * _CYCLES_PER_SECOND))
     start.record()
     call()
     end.record()
+    was_late = start.query() and pause < _LONGEST_PAUSE
     torch.cuda.synchronize()
-    return float(start.elapsed_time(end)) / 1e3
+    return None if was_late else float(start.elapsed_time(end)) / 1e3
 
 
 def _wall_seconds(call: Call) -> float:

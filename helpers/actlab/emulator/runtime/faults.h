@@ -41,7 +41,7 @@ Place place_of(const void* instruction) {
 }
 
 void note_fault(const char* kind, const void* instruction, const void* other = nullptr) {
-  fault = {kind, nullptr, place_of(instruction), place_of(other)};
+  if (!fault.unthrown) fault = {kind, nullptr, place_of(instruction), place_of(other)};
 }
 
 std::string coordinates(uint32_t number, dim3 size) {
