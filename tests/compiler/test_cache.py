@@ -103,8 +103,8 @@ def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
     monkeypatch.setattr(loader, "_library", lambda project, target, key: keys.append(key))
     monkeypatch.setattr(loader, "_load", lambda project, path: None)
     changes = [
-        (toolchain, "architectures", lambda: ["90"]),
-        (toolchain, "architectures", lambda: ["75"]),
+        (toolchain, "architecture_flags", lambda: ["-arch=sm_90"]),
+        (toolchain, "architecture_flags", lambda: ["-arch=sm_75"]),
         (toolchain, "require_nvcc", lambda: toolchain.Compiler(("nvcc",), "V12.8.0")),
         (toolchain, "host_compiler", lambda: toolchain.Compiler(("g++",), "g++ 99.0.0")),
         (torch, "__version__", "9.9.9"),
