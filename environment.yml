@@ -8,6 +8,7 @@ dependencies:
   - pytorch>=2.10
   - cuda-nvcc
   - cuda-cudart-dev
+  - cuda-bindings
   - cxx-compiler
   - ninja
   - numpy

@@ -1,7 +1,7 @@
 // The plain input of the elementwise loop, and a formula applied to packs of any inputs.
 #pragma once
 
-#include "packs.cuh"
+#include "outputs.cuh"
 
 namespace actlab {
 
@@ -17,8 +17,8 @@ struct DenseInput {
 };
 
 template <int N, class Formula, class Real, class... More>
-__device__ Pack<Real, N> map_pack(Formula formula, const Pack<Real, N>& x, const More&... more) {
-  Pack<Real, N> y;
+__device__ auto map_pack(Formula formula, const Pack<Real, N>& x, const More&... more) {
+  typename PackFor<decltype(formula(x.value[0], more.value[0]...)), Real, N>::Type y;
 #pragma unroll
   for (int k = 0; k < N; ++k) y.value[k] = formula(x.value[k], more.value[k]...);
   return y;

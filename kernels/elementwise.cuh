@@ -1,13 +1,10 @@
 // Runs a formula over tensors: the host side of elementwise_kernel.cuh, and all that a cell needs.
 #pragma once
 
-#include "elementwise_kernel.cuh"
-#include "torch_glue.cuh"
+#include "activation.cuh"
+#include "launch_loop.cuh"
 
-using actlab::elementwise_kernel, actlab::map_pack, actlab::map_stored;
-
-// Small blocks end sooner and let the next one start; 256 and 512 measured slower.
-constexpr int threads_per_block = 128;
+using actlab::elementwise_kernel, actlab::map_pack, actlab::map_stored, actlab::threads_per_block;
 
 template <class T>
 struct Dense : actlab::DenseInput<T> {
@@ -16,11 +13,7 @@ struct Dense : actlab::DenseInput<T> {
 
 template <class T, class Formula, class... Inputs>
 void launch_elementwise(Formula formula, const Tensor& y, Inputs... x) {
-  const int64_t n = y.numel();
-  if (n == 0) return;
-  const unsigned blocks = blocks_for(n, threads_per_block * pack_size<T>);
-  elementwise_kernel<<<blocks, threads_per_block, 0, current_stream(y)>>>(
-      formula, elements<T>(y), n, (x.aligned() && ...), x...);
+  actlab::launch_loop(formula, elements<T>(y), y, x...);
 }
 
 // y = formula(x), for any floating dtype and any view.
@@ -31,6 +24,18 @@ Tensor elementwise(Formula formula, const Tensor& input) {
   dispatch(x, [&](auto type) {
     using T = decltype(type);
     launch_elementwise<T>(formula, y, Dense<T>(x));
+  });
+  return y;
+}
+
+// y = formula(a, b, ...), with broadcasting, and each tensor in any layout.
+template <class Formula, class... Tensors>
+Tensor elementwise(Formula formula, const Tensor& a, const Tensor& b, const Tensors&... more) {
+  Tensor y = actlab::output_for({&a, &b, &more...});
+  const auto converted = [&](const Tensor& x) { return actlab::in_dtype(x, y.scalar_type()); };
+  dispatch(y, [&](auto type) {
+    using T = decltype(type);
+    actlab::launch_on_any_layout<T>(formula, elements<T>(y), y, converted(a), converted(b), converted(more)...);
   });
   return y;
 }

@@ -5,16 +5,16 @@
 
 namespace actlab {
 
-template <class Formula, class T, class... Inputs>
-__global__ void elementwise_kernel(Formula formula, T* y, int64_t n, bool aligned, Inputs... x) {
-  constexpr int N = pack_size<T>;
+template <class Formula, class Output, class... Inputs>
+__global__ void elementwise_kernel(Formula formula, Output y, int64_t n, bool aligned, Inputs... x) {
+  constexpr int N = pack_size_of<Output>;
   const int64_t first = thread_index() * N;
   if (aligned && first + N <= n) {
     store_pack(y + first, map_stored(formula, x.template pack_at<N>(first)...));
   } else {
     // The tail, or memory that does not start on a 16-byte boundary: one element at a time.
 #pragma unroll 1
-    for (int64_t i = first; i < first + N && i < n; ++i) y[i] = narrow<T>(formula(x.at(i)...));
+    for (int64_t i = first; i < first + N && i < n; ++i) store_one(y + i, formula(x.at(i)...));
   }
 }
 

@@ -1,33 +1,6 @@
-// The GPU's one-instruction approximations, each with a host version for the emulator.
-// "ftz" flushes numbers below 2^-126 to zero; the host versions do the same.
+// The GPU's one-instruction approximations, by their short names.
 #pragma once
 
-#include <cfloat>
-#include <cmath>
+#include "approximations.cuh"
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
-
-__device__ inline float exp2_approx(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ inline float reciprocal_approx(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-// About 11 bits are guaranteed: enough for a 16-bit result, not for float32.
-__device__ inline float tanh_approx(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-#else
-
-__device__ inline float flush_to_zero(float x) { return fabsf(x) < FLT_MIN ? 0.0f * x : x; }
-__device__ inline float exp2_approx(float x) { return flush_to_zero(exp2f(x)); }
-__device__ inline float reciprocal_approx(float x) { return flush_to_zero(1.0f / x); }
-__device__ inline float tanh_approx(float x) { return tanhf(x); }
-
-#endif
+using actlab::exp2_approx, actlab::flush_to_zero, actlab::reciprocal_approx, actlab::tanh_approx;

@@ -28,7 +28,7 @@ __device__ To same_bits(const From& from) {
   return to;
 }
 
-inline bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+__host__ __device__ inline bool is_aligned(const void* address) { return uintptr_t(address) % 16 == 0; }
 
 __device__ inline int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -179,12 +179,15 @@ struct OperatorCall<Name, function> {
 #ifdef __CUDA_ARCH__
 #define ACTLAB_OPERATOR(name, schema)  // nothing for nvcc's pass over the device code
 #else
-#define ACTLAB_OPERATOR(name, schema)                                                          \
-  static_assert(schema_matches(schema, &name), "the schema does not fit " #name ". It takes "  \
-                "a Tensor first and returns one; float in a schema is double, int is int64_t"); \
-  struct name##_name { static constexpr const char* text = #name; };                           \
-  STABLE_TORCH_LIBRARY_FRAGMENT(my_kernels, m) { m.def(#name schema); }                        \
-  STABLE_TORCH_LIBRARY_IMPL(my_kernels, CUDA, m) {                                             \
-    m.impl(#name, TORCH_BOX((&actlab::OperatorCall<name##_name, &name>::call)));               \
+#define ACTLAB_OPERATOR(name, schema) ACTLAB_REGISTER(name, schema, name)
+// The variable tells ACTLAB_ACTIVATION that a backward is written by hand.
+#define ACTLAB_REGISTER(name, schema, function)                                                    \
+  static_assert(schema_matches(schema, &function), "the schema does not fit " #name ". It takes "  \
+                "a Tensor first and returns one; float in a schema is double, int is int64_t");    \
+  extern "C" { __attribute__((weak, visibility("protected"))) bool actlab_registers_##name; }         \
+  struct name##_name { static constexpr const char* text = #name; };                               \
+  STABLE_TORCH_LIBRARY_FRAGMENT(my_kernels, m) { m.def(#name schema); }                            \
+  STABLE_TORCH_LIBRARY_IMPL(my_kernels, CUDA, m) {                                                 \
+    m.impl(#name, TORCH_BOX((&actlab::OperatorCall<name##_name, &function>::call)));               \
   }
 #endif

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import nbformat
 
+from actlab.compiler.registration import registered_names
 from actlab.notebook.magic import build_cell
 from support import ROOT
 
@@ -49,7 +50,15 @@ def exercises():
         imports = "\n".join(line for line in first.splitlines() if line.startswith(("import", "from")))
         for before, cell, after in zip(every, every[1:], every[2:], strict=False):
             if "exercise" in cell.metadata.get("tags", []):
-                name = re.search(r"ACTLAB_OPERATOR\((\w+)", cell.source)[1]
+                name = (registered_names(cell.source) or re.findall(r"void (\w+)", cell.source))[0]
+                definitions = [
+                    one.source for one in every if one.source.startswith(f"def {name.removesuffix('_kernel')}(")
+                ]
                 yield Exercise(
-                    f"{lesson.name[:2]}-{name}", lesson.name, imports, before.source, cell.source, after.source
+                    f"{lesson.name[:2]}-{name}",
+                    lesson.name,
+                    "\n".join([imports, *definitions[: name.endswith("_kernel")]]),
+                    before.source,
+                    cell.source,
+                    after.source,
                 )

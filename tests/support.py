@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,12 @@ Tensor scale(Tensor x) {{
 }}
 ACTLAB_OPERATOR(scale, "(Tensor x) -> Tensor")
 """
+
+
+def write_files_of(page, folder):
+    """Each C++ example of a page that starts with its file's name."""
+    for text, name in re.findall(r"```c\+\+\n(// (\w+\.cu)\n.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        (folder / name).write_text(text)
 
 
 def write_scaling_file(path, factor="2.0f"):

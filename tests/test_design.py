@@ -6,8 +6,9 @@ import re
 
 import pytest
 
+from actlab.common.cpp_text import without_directives
 from actlab.compiler.source import Source
-from support import ROOT, python
+from support import ROOT, python, write_files_of
 
 PACKAGE = ROOT / "helpers/actlab"
 
@@ -27,6 +28,7 @@ LAYERS = [
     {"common"},
 ]
 HOST_HEADERS = {"torch_glue", "schema_check", "elementwise", "broadcast", "broadcast_backward", "sign_mask"}
+HOST_HEADERS |= {"activation", "launch_loop", "layouts"}
 
 
 def depth(name):
@@ -69,7 +71,8 @@ def test_device_headers_know_nothing_of_pytorch():
     for path in ROOT.glob("kernels/*.cuh"):
         source = Source.from_file(path)
         if path.stem in HOST_HEADERS:
-            assert "__global__" not in source.files[path.name] and "__device__" not in source.files[path.name]
+            outside_macros = without_directives(source.files[path.name])
+            assert "__global__" not in outside_macros and "__device__" not in outside_macros
         else:
             assert not re.search("torch|Tensor", source.code), path.name
 
@@ -91,9 +94,17 @@ def test_every_public_name_exists_and_is_documented():
     assert dir(actlab) == sorted(actlab.__all__)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_every_documented_cpp_helper_exists():
+    code = Source.from_text("all", '#include "elementwise.cuh"\n#include "fast_math.cuh"', [ROOT / "kernels"]).code
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/helpers.md").read_text("utf-8"), re.MULTILINE)
+    names = {name for row in rows for name in re.findall(r"(?:^|, )`(?:actlab::)?(\w+)", row)}
+    assert len(names) > 20 and names <= set(re.findall(r"\w+", code))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/your_kernel.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    write_files_of(page, tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert examples
     namespace = {}

@@ -1,5 +1,6 @@
 """Writes the measured figures in the README and the docs from the recorded runs, so that none is typed by hand."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ from actlab.plots.curves import plot_speedup
 from actlab.timing.recordings import all_recorded, recorded
 from actlab.timing.results import COMPILED, COPY, EAGER, Measurement, Results
 
+from . import own_code
+
 
 def update_docs() -> None:
     by_card: dict[str, list[Results]] = defaultdict(list)
@@ -18,7 +21,7 @@ def update_docs() -> None:
         for run in all_recorded(name):
             by_card[run.provenance.card].append(run)
     _fill("README.md", _headline([recorded(name) for name in tasks.TASKS]))
-    _fill("docs/benchmarks.md", "\n\n".join(_card_section(runs) for runs in by_card.values()))
+    _fill("docs/benchmarks.md", "\n\n".join([*map(_card_section, by_card.values()), _own_code_section()]))
     write_atomically(location.PACKAGED / "docs/fused_chain.png", plot_speedup(recorded("fused_chain"))._repr_png_())
 
 
@@ -56,6 +59,22 @@ def _headline(runs: list[Results]) -> str:
         gains = (_gain(times, baseline, contender) for baseline in (EAGER, COMPILED, COPY))
         rows.append([label, *(gain if gain == "-" else f"{float(gain):.2f}×" for gain in gains)])
     return f"{_table(['Speed against', 'eager', '`torch.compile`', 'a copy'], rows)}\n\n{_setting(runs[0])}"
+
+
+def _own_code_section() -> str:
+    record = json.loads(own_code.RECORD.read_bytes())
+    waits = " and ".join(f"{seconds} s {where}" for where, seconds in record["waits"].items())
+    rows = [
+        [f"`{value}`" if isinstance(value, str) else str(value) for value in row.values()] for row in record["formulas"]
+    ]
+    parts = [
+        "### Your own code",
+        f"{record['setting']}.",
+        f"**A kernel alone** takes {waits}, from an edit to its result.",
+        f"**A formula**, as a fraction of a copy's speed, {' × '.join(map(str, own_code.SHAPE))}:",
+        _table(list(record["formulas"][0]), rows),
+    ]
+    return "\n\n".join(parts)
 
 
 def _card_section(runs: list[Results]) -> str:

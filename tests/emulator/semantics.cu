@@ -42,7 +42,7 @@ template <class T, class Update> __device__ T after(T start, Update update) {
 __global__ void evaluate_kernel(const float* x, double* y, int n) {
   const int lane = threadIdx.x;
   const float v = x[lane], w = x[n - 1 - lane];
-  const double d = v;
+  const double d = v * double(n / 32);  // so that no compiler takes it for a float
   y += lane;
 #define ROW(...) *y = double(__VA_ARGS__), y += n;
   EXPRESSIONS

@@ -15,14 +15,18 @@ VALUES += [2.0**31, -(2.0**31), 2.0**32, 2.0**63, 1e-3, 1 + 2**-8, 1 + 2**-11, 1
 
 # An expression, and its result for some values of v, as NVIDIA's documentation gives them.
 KNOWN = {
-    "(int)v": {3e9: 2**31 - 1, -3e9: -(2**31), NAN: 0, -2.5: -2, INF: 2**31 - 1},
+    "(int)v": {1e-3: 0, 3e9: 2**31 - 1, -3e9: -(2**31), NAN: 0, -2.5: -2, INF: 2**31 - 1},
     "implicitly<int>(v)": {3e9: 2**31 - 1, NAN: 0},
     "static_cast<unsigned>(v)": {-2.5: 0, 3e9: 3e9, 5e9: 2**32 - 1, NAN: 0},
     "int64_t(v)": {1e19: 2**63, -INF: -(2**63), NAN: -(2**63), -3e9: -3e9},
     "uint64_t(v)": {-2.5: 0, 2e19: 2**64, 2.0**63: 2**63},
-    "int(d)": {3e9: 2**31 - 1, -INF: -(2**31)},
-    "unsigned(d)": {-2.5: 0, 5e9: 2**32 - 1},
-    "__float2int_rn(v)": {2.5: 2, 3.5: 4, 3e9: 2**31 - 1, NAN: 0},
+    "int(d)": {NAN: -(2**31), 1e-3: 0, 3e9: 2**31 - 1, -INF: -(2**31)},
+    "unsigned(d)": {NAN: 2**31, -2.5: 0, 5e9: 2**32 - 1},
+    "__float2int_rn(v)": {-2.5: -2, 2.5: 2, 3.5: 4, 3e9: 2**31 - 1, NAN: 0},
+    "(unsigned)v + 0.0 * (unsigned)v": {-7.0: 0},
+    "(int64_t)v": {-7.0: -7},
+    "(unsigned char)v": {-7.0: 0, 300.0: 44},
+    "__shfl_down_sync(~0u, lane, 33)": {NAN: 1},
     "__float2int_rd(v)": {-0.5: -1},
     "__float2uint_ru(v)": {0.1: 1, -2.5: 0},
     "__powf(v, 2)": {-1.0: NAN, 4.0: 16, 0.0: 0},
@@ -43,14 +47,14 @@ KNOWN = {
     "AFTER(unsigned, lane, atomicDec(p, 1u))": {NAN: 1, INF: 0, -INF: 1},
 }
 COMPARED = [
-    *("(unsigned char)v", "(short)v", "(int64_t)d", "(uint64_t)d", "__float2ll_rn(v)", "__double2int_rn(d)"),
+    *("(short)v", "(int64_t)d", "(uint64_t)d", "__float2ll_rn(v)", "__double2int_rn(d)"),
     *(f"{name}(v)" for name in ["expf", "logf", "tanhf", "erff", "sqrtf", "rsqrtf", "expm1f", "log1pf", "normcdff"]),
     *(f"{name}(v)" for name in ["rintf", "roundf", "floorf", "__expf", "__frcp_rn", "__float_as_int"]),
     *(f"{name}(v, w)" for name in ["fmaxf", "fminf", "min", "copysignf", "fmodf", "__fdividef"]),
     *(f"{name}(lane - 1)" for name in ["__popc", "__ffs", "__clz", "__popcll", "__ffsll", "__clzll"]),
     *("__umulhi(lane - 1, 77777777)", "max(lane - 5, 3u)", "abs(lane - 5)"),
     *(f"__shfl{kind}_sync(~0u, lane, {by})" for kind in ["", "_up", "_down", "_xor"] for by in ["3", "5, 8", "9, 8"]),
-    *("__shfl_sync(~0u, d, -1)", "__shfl_down_sync(~0u, lane, 33)", "__shfl_up_sync(~0u, lane, 33)"),
+    *("__shfl_sync(~0u, d, -1)", "__shfl_up_sync(~0u, lane, 33)"),
     *(f"{name}(~0u, v > 0)" for name in ["__ballot_sync", "__any_sync", "__all_sync"]),
     *(f"__syncthreads_{name}(v > 0)" for name in ["count", "or", "and"]),
     *(f"AFTER(int, 9, atomic{name}(p, lane - 5))" for name in ["Add", "Sub", "Min", "Max", "And", "Or", "Xor", "Exch"]),
@@ -102,7 +106,8 @@ def test_every_expression_is_the_same_on_both(library):
         expression: differences(expression, emulated[expression], real[expression], VALUES)
         for expression in EXPRESSIONS
     }
-    assert not any(wrong.values()), "\n".join(f"{name}: {values}" for name, values in wrong.items() if values)
+    lines = "\n".join(f"{name}: {values}" for name, values in wrong.items() if values)
+    assert not lines, lines
 
 
 @pytest.mark.parametrize(
@@ -125,3 +130,18 @@ def test_a_launch_that_cuda_accepts(library, device, way, amount):
 def test_a_launch_that_cuda_refuses(library, device, way, amount, message):
     with pytest.raises(RuntimeError, match=message if device.type == "cpu" else "the launch failed"):
         library.launch(torch.zeros(2, device=device), way, amount)
+
+
+def test_no_conversion_is_disturbed_by_the_one_before(library):
+    got = evaluate(library, "cpu")
+    for expression in [
+        "(int)v",
+        "int(d)",
+        "(int64_t)v",
+        "(int64_t)d",
+        "(short)v",
+        "__float2ll_rn(v)",
+        "__double2int_rn(d)",
+    ]:
+        pairs = [(v, result) for v, result in zip(VALUES, got[expression], strict=True) if abs(v) < 1000]
+        assert [result for _, result in pairs] == [round(v) if "_rn" in expression else int(v) for v, _ in pairs]

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from actlab.compiler import toolchain
@@ -10,6 +12,7 @@ each_exercise = pytest.mark.parametrize("one", list(exercises()), ids=lambda one
 
 # The usual wrong answer to each, as a change to its solution, and what the check must then say.
 MISTAKES = {
+    "00-square_kernel": ("i < n", "i <= n", "read element 1 (byte offset 4) of x"),
     "01-relu6": ("fminf(fmaxf(x[i], 0.0f), 6.0f)", "fminf(x[i], 6.0f)", "For x = -1, y[0] is -1, wanted 0"),
     "01-looping_relu": ("i < n; i += stride", "i <= n; i += stride", "read element 1 (byte offset 4) of x"),
     "02-hardshrink": ("<= limit", "< limit", "For x = -2, y[0] is -2, wanted 0"),
@@ -26,6 +29,7 @@ MISTAKES = {
     "05-bias_gelu": ("erff(v * 0.70710678f)", "tanhf(0.79788456f * (v + 0.044715f * v * v * v))", "wanted -0.15866"),
     "06-relu6": ("x > 0 && x < 6", "x > 0", "x.grad"),
     "06-gelu": ("grad_y * (phi", "(phi", "x.grad"),
+    "06-geglu": ("erf(gate * 0.70710678118654752)", "erf(gate)", "wanted"),
     "08-low_half": ("__half2float(__float2half_rn(x[i]))", "truncf(x[i])", "wanted"),
     "08-scale_rows": ("__shfl_xor_sync", "__shfl_down_sync", "wanted"),
 }
@@ -37,9 +41,9 @@ def quick(monkeypatch, without_gpu):
     monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
 
 
-def test_each_kernel_lesson_has_two_with_a_folded_hint():
+def test_each_kernel_lesson_has_exercises_with_a_folded_hint():
     assert [one.name for one in exercises()] == list(MISTAKES)
-    assert [name[:2] for name in MISTAKES] == sorted(["01", "02", "03", "04", "05", "06", "08"] * 2)
+    assert [name[:2] for name in MISTAKES] == sorted(["01", "02", "03", "04", "05", "06", "08"] * 2 + ["00", "06"])
     assert all("<details><summary>Hint</summary>" in one.text for one in exercises())
 
 
@@ -47,7 +51,7 @@ def test_each_kernel_lesson_has_two_with_a_folded_hint():
 def test_the_stub_fails_and_names_an_input(one, quick):
     verdict = one.verdict(one.stub)
     assert not verdict.solved
-    assert "wanted" in verdict.text and "Input: x = " in verdict.text
+    assert "wanted" in verdict.text and re.search(r"Input: \w+ = ", verdict.text)
 
 
 @each_exercise

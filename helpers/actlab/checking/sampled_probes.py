@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..common.errors import KernelError
-from ..emulator.redzones import ALLOCATORS, REDZONE_BYTES, RedzoneAllocations, call_kernel, span, within
+from ..emulator.redzones import ALLOCATORS, REDZONE_BYTES, RedzoneAllocations, as_output, call_kernel, span, within
 from ..emulator.session import Call, Session
 from ..operators.gradients import as_tuple
 from ..tasks.signature import Shape, Structure
@@ -176,7 +176,7 @@ class _UntouchedAllocations(RedzoneAllocations):
         if func.overloadpacket in {*ALLOCATORS, torch.ops.aten.zeros_like, torch.ops.aten.zeros}:
             like = func(*tree_map_only(Tensor, lambda tensor: tensor.to("meta"), args), **kwargs | {"device": "meta"})
             if like.numel() > _LARGE:
-                return _untouched(like)
+                return as_output(_untouched(like))
         is_large = any(isinstance(value, Tensor) and value.numel() > _LARGE for value in tree_leaves((args, kwargs)))
         if is_large and func.namespace == "aten" and not func.is_view:
             raise _CannotTell

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..common.errors import KernelError
-from ..emulator.redzones import copies_on_cpu, tensors_among
+from ..emulator.redzones import RedzoneAllocations, copies_on_cpu, tensors_among
 from ..emulator.session import Call, Session
 
 ACCESS_LIMIT = 1 << 18
@@ -78,7 +78,7 @@ class Trace:
 
     @property
     def unwritten(self) -> dict[str, list[int]]:
-        """For each tensor that the operator allocated, the elements that no thread wrote."""
+        """For each tensor that the call allocated or only wrote to, the elements that no thread wrote."""
         left = {name: set(range(self.tensors[name])) for name in self.outputs}
         for access in self.accesses:
             if access.is_write and access.tensor in left:
@@ -108,7 +108,7 @@ def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
             raise _too_large(f"an input has {tensor.numel():,} elements")
     args, kwargs = copies_on_cpu(args, kwargs)
     try:
-        with Session(access_limit=ACCESS_LIMIT) as session, torch.no_grad():
+        with Session(access_limit=ACCESS_LIMIT) as session, torch.no_grad(), RedzoneAllocations(lambda *_: None):
             function(*args, **kwargs)
     except KernelError as error:
         raise (_too_large("the kernel made more") if error.kind == "too-large" else error) from None
@@ -137,10 +137,11 @@ def _add_call(trace: Trace, call: Call, suffix: str) -> None:
     first_launch = len(trace.launches)
     trace.launches.extend(Grid(one.kernel, math.prod(one.grid), math.prod(one.block)) for one in call.launches)
     touched = set(call.accesses["region"].tolist())
+    read = set(call.accesses["region"][call.accesses["is_write"] == 0].tolist())
     for index, region in enumerate(call.regions):
         if index in touched or region.is_output:
             trace.tensors[region.name + suffix] = region.size // region.item_size
-            trace.outputs.extend([region.name + suffix] * region.is_output)
+            trace.outputs.extend([region.name + suffix] * (region.is_output or index not in read))
     for launch, block, thread, index, offset, size, is_write, _ in call.accesses.tolist():
         region = call.regions[index]
         place = region.name + suffix, offset // region.item_size, max(1, size // region.item_size)

@@ -10,7 +10,7 @@ import torch
 from torch.torch_version import TorchVersion
 
 from ..common.errors import UnsupportedError
-from ..compiler import cache, toolchain
+from ..compiler import cache, nvrtc, toolchain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,11 @@ def run(options: argparse.Namespace) -> int:
         advice.append("torch.compile and load_inline need Python's headers (Debian, Ubuntu: python3-dev).")
     nvcc, card = toolchain.find_nvcc(), _card()
     facts["nvcc"] = f"{nvcc.command[0]} {nvcc.version}" if nvcc else "missing"
+    facts["NVRTC"] = nvrtc.version() or "missing"
     facts["GPU"] = card or "none"
     advice += _gpu_advice(card, nvcc)
+    if toolchain.has_gpu() and not nvrtc.version():
+        advice.append(f"Kernels alone, without host code, need NVRTC to run on the GPU: {nvrtc.INSTALL}")
     folder = cache.folder()
     facts["cache"] = f"{folder}, {cache.size(folder) / 2**20:.0f} MB of at most {cache.SIZE_LIMIT / 2**20:.0f} MB"
     if not cache.is_writable(folder):

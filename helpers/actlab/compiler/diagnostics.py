@@ -21,6 +21,11 @@ _UNFINISHED = re.compile(
     r"(?!#|[A-Z_]+\s*\(|template\b|__(global|device)__|(}\s*)?else$|(else\s+)?(if|for|while)\s*\([^;=]*\)$).*[\w)\]]"
 )
 _MESSAGE_LIMIT = 300
+_OF_FORMULAS = (
+    "A Real carries its derivative along, so it cannot become a float: declare what depends on a tensor as Real, in "
+    "helper functions too. It takes exp, expm1, log, log1p, sqrt, rsqrt, pow, sin, cos, tanh, erf, sigmoid, abs, min "
+    "and max, written without std::."
+)
 
 
 def first_error(log: str) -> str:
@@ -41,21 +46,25 @@ def build_error(project: Project, log: str, folder: Path) -> BuildError:
     message = [
         f"{project.name} does not build: {first_error(log)}",
         *quotes,
-        *_hints(project, places),
+        *_hints(project, log, places),
         f"The full log is in {log_file}",
     ]
     lines = (source.line(*place) for place in places for source in project.all_sources)
     return BuildError("\n".join(message), log, is_the_compilers=True, line=next(filter(None, lines), None))
 
 
-def _hints(project: Project, places: list[tuple[str, int]]) -> Iterator[str]:
+def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterator[str]:
     """What the faulty line itself suggests, for mistakes that a compiler explains badly."""
     for source, (file, number) in itertools.product(project.all_sources, places[:1]):
         lines = code_only(source.files.get(file, "")).split("\n")[:number]
         if len(lines) < number:
             continue
+        if (formula := re.match(r"\s*ACTLAB_ACTIVATION\s*\(\s*(\w+)", lines[-1])) and "schema" not in first_error(log):
+            yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
         if (macro := re.match(r"\s*ACTLAB_OPERATOR\s*\(\s*(\w+)", lines[-1])) and _is_a_function_of_cuda(macro[1]):
             yield f"C++ has a function named {macro[1]} already: give yours another name, such as my_{macro[1]}."
+        if "actlab::dual::Dual" in first_error(log):
+            yield _OF_FORMULAS
         before = next((place for place in range(number - 1, 0, -1) if lines[place - 1].strip()), None)
         if before and _UNFINISHED.fullmatch(lines[before - 1].strip()) and re.match(r"\s*[\w}]", lines[-1]):
             yield f"The line before it may lack its semicolon:\n{source.quote(file, before)}"

@@ -15,7 +15,7 @@ from ..emulator.session import call_checked, call_unchecked, current_session
 from . import gpu_output, loader, toolchain
 from .project import Project, Target
 
-_DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
+DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
 
 
 class Extension:
@@ -57,7 +57,8 @@ class Extension:
 
     @functools.cached_property
     def takes_dry_runs(self) -> bool:
-        if not self.project.is_stable or self.project.keeps_namespace:  # others take a minute to build
+        is_quick_to_build = self.project.is_stable or self.project.is_device_only  # others take a minute
+        if not is_quick_to_build or self.project.keeps_namespace:
             return False
         try:
             self.built(Target.CHECKED)
@@ -72,10 +73,25 @@ class Extension:
             function = functools.partial(call_kernel, function)
         else:
             names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
+        return self.run_checked(lambda: function(*args, **kwargs), dict(zip(names, args, strict=False)) | kwargs)
+
+    def run_checked(self, function: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         if session := current_session():
             session.extensions.append(self)
-        arguments = dict(zip(names, args, strict=False)) | kwargs
-        return call_checked(loader.emulator_runtime(), lambda: function(*args, **kwargs), arguments, self.project.quote)
+        return call_checked(loader.emulator_runtime(), function, arguments, self.project.quote)
+
+    def dry_run(self, emulate: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
+        is_small = all(tensor.numel() <= DRY_RUN_LIMIT for tensor in tensors_among(args, kwargs))
+        if not is_small or not self.takes_dry_runs:
+            return
+        try:
+            with _disable_current_modes():
+                emulate(*copies_on_cpu(args, kwargs))
+        except KernelError:
+            raise
+        except RuntimeError:
+            pass  # a refusal by the host code, which the real call repeats in its own words
 
 
 class BuiltFunction:
@@ -96,7 +112,7 @@ class BuiltFunction:
         if self._device_type(args, kwargs) == "cpu":
             return self._emulate(args, kwargs)
         if session:
-            self._dry_run(args, kwargs)
+            self.extension.dry_run(self._emulate, args, kwargs)
         function = self.extension.built(Target.GPU).members[self.__name__]
         if self.extension.prints:
             return gpu_output.call_and_show(lambda: function(*args, **kwargs))
@@ -125,16 +141,3 @@ class BuiltFunction:
         if target is Target.EMULATOR:
             return call_unchecked(loader.emulator_runtime(), lambda: function(*args, **kwargs))
         return self.extension.call_checked(function, *args, **kwargs)
-
-    def _dry_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
-        is_small = all(tensor.numel() <= _DRY_RUN_LIMIT for tensor in tensors_among(args, kwargs))
-        if not is_small or not self.extension.takes_dry_runs:
-            return
-        try:
-            with _disable_current_modes():
-                self._emulate(*copies_on_cpu(args, kwargs))
-        except KernelError:
-            raise
-        except RuntimeError:
-            pass  # a refusal by the host code, which the real call repeats in its own words

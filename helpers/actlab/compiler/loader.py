@@ -12,7 +12,7 @@ from typing import Any
 from ..common.errors import BuildError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
-from . import cache, recipes, registration, second_opinion
+from . import cache, kernels, recipes, registration, second_opinion
 from .isolated_load import require_loadable
 from .project import Project, Target
 from .source import digest
@@ -20,10 +20,10 @@ from .source import digest
 
 @dataclass(frozen=True)
 class Loaded:
-    members: dict[str, Any]  # its operators or, of a Python module, its attributes
-    is_python_module: bool
-    operator_names: frozenset[str]  # as the dispatcher knows them
-    library: ctypes.CDLL
+    members: dict[str, Any]  # its operators, its kernels or, of a Python module, its attributes
+    is_python_module: bool = False
+    operator_names: frozenset[str] = frozenset()  # as the dispatcher knows them
+    library: Any = None  # a ctypes.CDLL
 
 
 _loaded: dict[str, Loaded] = {}
@@ -32,6 +32,8 @@ os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, a
 
 
 def build(project: Project, target: Target) -> Loaded:
+    if project.is_device_only and target is Target.GPU:
+        return Loaded(kernels.for_gpu(project))
     key = digest(project, target.name, recipes.tools(target))
     with _loading:
         if key not in _loaded:
@@ -58,6 +60,8 @@ def _library(project: Project, target: Target, key: str) -> Path:
     else:
         recipe = recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED)
     try:
+        if project.is_device_only:
+            return cache.get(key, recipe)
         return cache.get(key, lambda folder: require_loadable(project, recipe(folder)))
     except BuildError as error:
         is_in_doubt = target is not Target.GPU and error.is_the_compilers
@@ -65,12 +69,14 @@ def _library(project: Project, target: Target, key: str) -> Path:
 
 
 def _load(project: Project, path: Path) -> Loaded:
-    before = registration.operator_names()
+    before = frozenset() if project.is_device_only else registration.operator_names()
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         cause = str(error).removeprefix(f"{path}: ")
         raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
+    if project.is_device_only:
+        return Loaded(kernels.for_emulator(project, library, emulator_runtime()))
     added = registration.operator_names() - before
     if not hasattr(library, f"PyInit_{path.stem}"):
         operators = registration.operators_in(path.stem, added)

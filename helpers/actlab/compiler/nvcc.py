@@ -30,7 +30,8 @@ def command(project: Project, flags: Sequence[str]) -> Flags:
         needs_thrust = project.includes("thrust/", "cub/") or any("complex" in name.lower() for name in project.headers)
         own = [*STABLE_FLAGS, *own, *([] if needs_thrust else [f"-I{Path(__file__).with_name('lean_headers')}"])]
     host = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
-    return [*toolchain.require_nvcc().command, *host, *torch_paths.nvcc_flags(), *torch_paths.compile_flags(own)]
+    usual = [] if project.is_device_only else torch_paths.nvcc_flags()
+    return [*toolchain.require_nvcc().command, *host, *usual, *torch_paths.compile_flags(own)]
 
 
 def toolkit_folders() -> tuple[Flags, Flags]:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from . import toolchain
+from . import declarations, toolchain
 from .source import Source
 
 
@@ -51,6 +51,13 @@ class Project:
         return self.includes("torch/csrc/stable/") and not self.includes(
             "ATen/", "c10/", "torch/extension.h", "torch/types.h"
         )
+
+    @functools.cached_property
+    def is_device_only(self) -> bool:
+        """Then it is no extension: Python launches its kernels."""
+        if self.keeps_namespace or self.includes("torch/", "ATen/", "c10/", "pybind11/"):
+            return False
+        return not declarations.has_host_code(self.sources[0].text)
 
     def quote(self, file: str, line: int) -> str | None:
         return next(filter(None, (source.quote(file, line) for source in self.all_sources)), None)

@@ -12,7 +12,7 @@ from ..common.errors import BuildError, UnsupportedError
 from ..emulator import card
 from ..emulator import flags as emulator_flags
 from ..emulator.rewrite import rewrite, rewrite_host
-from . import architectures, cache, launch_switch, ninja, nvcc, registration, toolchain, torch_paths
+from . import architectures, cache, kernels, launch_switch, ninja, nvcc, registration, toolchain, torch_paths
 from .project import Project, Target
 from .source import Source, digest
 from .torch_paths import STABLE_FLAGS, Flags
@@ -22,8 +22,8 @@ Recipe = Callable[[Path], Path]  # fills an empty folder, and returns the produc
 Units = dict[str, tuple[str, Flags]]  # by file name: its text, and its compiler's command
 
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.
-_PRECOMPILED = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
-_PRECOMPILED += [f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor")]
+_FOR_DEVICE_CODE = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
+_FOR_OPERATORS = [*_FOR_DEVICE_CODE, *(f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor"))]
 _EMULATOR_BUILD_FILES = ("arch_macro.py", "card.py", "flags.py", "instrumentation.py", "rewrite.py")
 
 
@@ -41,14 +41,19 @@ def _own_code() -> str:
     files += [emulator_flags.INCLUDE.with_name(name) for name in _EMULATOR_BUILD_FILES]
     files += [
         here,
-        *(here.with_name(f"{name}.py") for name in ("launch_switch", "nvcc", "registration", "torch_paths")),
+        *(
+            here.with_name(f"{name}.py")
+            for name in ("declarations", "kernels", "launch_switch", "nvcc", "registration", "torch_paths")
+        ),
     ]
     return digest([path.read_bytes() for path in sorted(files)])
 
 
 def for_gpu(project: Project, name: str) -> Recipe:
     """`name` is that of the library, of its Python module and of its operators' namespace."""
-    units = _gpu_units(project, name, [*toolchain.architecture_flags(), "-lineinfo", "--threads=2"])
+    units = _gpu_units(
+        project, name, [*toolchain.architecture_flags(), "-lineinfo", "--threads=2", "--split-compile=8"]
+    )
     link = [*project.link_flags, *nvcc.toolkit_folders()[1], *torch_paths.link_flags(cuda=True)]
     if project.keeps_namespace:  # a solution file's
         units["switch.cpp"] = launch_switch.SOURCE, _host_command([])
@@ -84,21 +89,24 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
     clang = toolchain.host_compiler().is_clang
     flags: Flags = [*emulator_flags.compile_flags(checked=checked, clang=clang), _warning_flag(project)]
     flags += STABLE_FLAGS if project.is_stable else []
-    given = [*torch_paths.nvcc_flags(), *project.host_flags, *project.nvcc_flags]
+    given = [*([] if project.is_device_only else torch_paths.nvcc_flags()), *project.host_flags, *project.nvcc_flags]
     flags += [flag for flag in given if flag.startswith(("-D", "-U", "-I"))]
     fast_math = any(flag.lstrip("-") == "use_fast_math" for flag in project.nvcc_flags)
-    if not clang and project.is_stable and project.headers.issuperset(_PRECOMPILED):
-        flags += ["-I", _precompiled_header(flags).parent, "-include", "prelude.h"]
-    link = [*emulator_flags.link_flags(checked=checked, clang=clang), *torch_paths.link_flags(cuda=False)]
+    shared = _FOR_DEVICE_CODE if project.is_device_only else _FOR_OPERATORS
+    if not clang and (project.is_device_only or (project.is_stable and project.headers.issuperset(shared))):
+        flags += ["-I", _precompiled_header(shared, flags).parent, "-include", "prelude.h"]
+    link: Flags = [*emulator_flags.link_flags(checked=checked, clang=clang)]
+    link += [] if project.is_device_only else torch_paths.link_flags(cuda=False)
+    ending = kernels.entry_points(project.sources[0].text) if project.is_device_only else ""
 
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, *flags])
         units = {
-            f"host{index}.cpp": (f"#include <emulator/conversions.h>\n{rewrite_host(text)}", command)
+            f"host{index}.cpp": (rewrite_host(text), command)
             for index, text in _texts(project, project.host_sources, name)
         } | {
             f"device{index}.cpp": (
-                f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked, fast_math=fast_math)}",
+                f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked, fast_math=fast_math)}{ending}",
                 command,
             )
             for index, text in _texts(project, project.sources, name)
@@ -137,7 +145,8 @@ def _texts(project: Project, sources: Sequence[Source], namespace: str) -> list[
 
 def _warning_flag(project: Project) -> str:
     """A forgotten `return` crashes Python. Others' files must build just as they do without actlab."""
-    return "-Werror=return-type" if any("torch_glue.cuh" in one.files for one in project.all_sources) else "-w"
+    is_ours = project.is_device_only or any("torch_glue.cuh" in one.files for one in project.all_sources)
+    return "-Werror=return-type" if is_ours else "-w"
 
 
 def _host_command(flags: Sequence[str | Path]) -> Flags:
@@ -161,8 +170,8 @@ def _compile_and_link(
     return ninja.run(folder, project, files, [*steps, ninja.Step(f"{name}.so", link, objects)])
 
 
-def _precompiled_header(flags: Flags) -> Path:
-    text = "".join(f"#include <{name}>\n" for name in _PRECOMPILED)
+def _precompiled_header(headers: Sequence[str], flags: Flags) -> Path:
+    text = "".join(f"#include <{name}>\n" for name in headers)
     step = ninja.Step("prelude.h.gch", [*_host_command(flags), "-xc++-header", "prelude.h"])
     project = Project((Source.from_text("prelude.h", text),))
     key = digest(text, step, tools(Target.EMULATOR))

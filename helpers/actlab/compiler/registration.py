@@ -23,7 +23,7 @@ def registered_names(text: str) -> list[str]:
     """As far as can be read from a text that may not build."""
     code = code_only(text)
     by_hand = [match[1] for match in re.finditer(r'\.def\s*\(\s*"(\w+)', text) if code[match.start()] == "."]
-    return [*re.findall(r"\bACTLAB_OPERATOR\s*\(\s*(\w+)", code), *by_hand]
+    return [*re.findall(r"\bACTLAB_(?:OPERATOR|ACTIVATION)\s*\(\s*(\w+)", code), *by_hand]
 
 
 def check_schemas(source: Source) -> None:
@@ -31,7 +31,7 @@ def check_schemas(source: Source) -> None:
     seen = set()
     for file, text in source.files.items():
         code = code_only(text)
-        for match in re.finditer(r"\bACTLAB_OPERATOR\s*(\()\s*(\w+)|\.def\s*(\()", code):
+        for match in re.finditer(r"\bACTLAB_(?:OPERATOR|ACTIVATION)\s*(\()\s*(\w+)|\.def\s*(\()", code):
             start, name = match.start(1 if match[1] else 3), match[2] or ""
             schema = "".join(_STRING.findall(text[start : partner(code, start)])).replace('\\"', '"')
             if "(" not in schema or not (name or _in_registration(code, start)):

@@ -7,13 +7,16 @@ import functools
 import re
 
 from ..common.errors import BuildError, UnsupportedError
-from . import cache, diagnostics, recipes, toolchain
+from ..emulator import card
+from . import cache, diagnostics, nvrtc, recipes, toolchain
 from .project import Project, Target
 from .source import digest
 
 
 def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
     """Raises BuildError if nvcc rejects the author's code. False if it cannot be asked, or lacks a header here."""
+    if project.is_device_only and nvrtc.version():  # which is what builds it for a GPU
+        return bool(nvrtc.compile_for(project, f"compute_{card.CAPABILITY}"))
     compiler = toolchain.find_nvcc()
     return compiler is not None and _ask(compiler, project, with_host_code)
 

@@ -19,6 +19,7 @@ from ..common.errors import UnsupportedError
 from . import architectures
 
 INSTALL_COMPILER = "install g++ (Debian, Ubuntu: `sudo apt install g++`; conda: `cxx-compiler`), or set CXX"
+_WITHOUT_NVCC = "Kernels alone, launched as kernel[grid, block](...), need no nvcc: give them tensors on cuda."
 CLANG_LIMIT = (
     "With clang as the host compiler the emulator cannot see whether a vector access is aligned; g++ can (set CXX=g++)."
 )
@@ -127,11 +128,11 @@ def ask_driver(field: str) -> str | None:
 def architecture_flags() -> list[str]:
     """For each of this machine's cards that nvcc can build for."""
     buildable = _buildable(require_nvcc())
-    cards = sorted({_capability(index) for index in range(torch.cuda.device_count())})
+    cards = sorted({capability(index) for index in range(torch.cuda.device_count())})
     return [f"-gencode=arch=compute_{card},code=sm_{card}" for card in cards if card in buildable]
 
 
-def _capability(index: int | None = None) -> int:
+def capability(index: int | None = None) -> int:
     major, minor = torch.cuda.get_device_capability(index)
     return 10 * major + minor
 
@@ -145,8 +146,8 @@ def _buildable(nvcc: Compiler) -> list[int]:
 def why_nvcc_cannot_build() -> str | None:
     """For the current card, which torch must see."""
     if (nvcc := find_nvcc()) is None:
-        return f"There is a GPU, but no nvcc to build for it: {install_nvcc_command()}"
-    card, buildable = _capability(), _buildable(nvcc)
+        return f"There is a GPU, but no nvcc to build for it: {install_nvcc_command()}\n  {_WITHOUT_NVCC}"
+    card, buildable = capability(), _buildable(nvcc)
     if card in buildable:
         return None
     is_too_old = bool(buildable) and card < buildable[0]
@@ -157,17 +158,20 @@ def why_nvcc_cannot_build() -> str | None:
     )
 
 
+def has_gpu() -> bool:
+    return os.environ.get("ACTLAB_DEVICE") != "cpu" and torch.version.cuda is not None and torch.cuda.is_available()
+
+
 def device() -> torch.device:
     """Where kernels run: `cuda` if PyTorch sees a GPU and nvcc can build for it, else `cpu`, on the emulator."""
     wanted = os.environ.get("ACTLAB_DEVICE", "")
     if wanted not in ("", "cpu", "cuda"):
         raise ValueError(f"ACTLAB_DEVICE is {wanted!r}: set it to 'cpu' or 'cuda', or leave it unset")
-    has_gpu = wanted != "cpu" and torch.version.cuda is not None and torch.cuda.is_available()
-    obstacle = why_nvcc_cannot_build() if has_gpu else "`actlab doctor` says why"
+    obstacle = why_nvcc_cannot_build() if has_gpu() else "`actlab doctor` says why"
     if wanted == "cuda" and obstacle:
         raise RuntimeError(f"ACTLAB_DEVICE is 'cuda', but no GPU is usable: {obstacle}")
-    if has_gpu and obstacle:
-        _say_once(f"Kernels run on the CPU emulator. {obstacle}")
+    if has_gpu() and obstacle:
+        _say_once(f"Operators run on the CPU emulator. {obstacle}")
     return torch.device("cpu" if obstacle else "cuda")
 
 

@@ -12,7 +12,7 @@ _MACRO, _DEFINED_MACRO = re.compile(r"\b__CUDA_ARCH__\b"), "EMULATOR_ARCH"
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(?:\\\n|.)*", re.MULTILINE)
 _ENDS_A_FUNCTIONS_HEAD = re.compile(r"\)\s*(?:(?:const|noexcept|mutable|override)\s*)*(?:->[^()]*)?$")
 _FOR_THE_DEVICE = re.compile(r"\b__(?:global|device)__\b")
-_HOST_CODE = re.compile(r"<<<|TORCH_LIBRARY|\b(?:PYBIND11_MODULE|ACTLAB_OPERATOR)\b|#\s*include\b")
+_HOST_CODE = re.compile(r"<<<|TORCH_LIBRARY|\b(?:PYBIND11_MODULE|ACTLAB_(?:OPERATOR|ACTIVATION))\b|#\s*include\b")
 _ASSEMBLY = re.compile(r"\b(?:asm|__asm|__asm__)\b")
 
 

@@ -47,7 +47,8 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
         ]
     flags.append("-fnon-call-exceptions")  # lets the runtime throw from a division by zero in host code
     if platform.machine() == "x86_64":
-        flags += ["-fsanitize=float-cast-overflow", "-mno-red-zone", "-DEMULATOR_MENDS_CONVERSIONS"]  # conversions.h
+        flags += ["-DEMULATOR_MENDS_CONVERSIONS", "-fsanitize=float-cast-overflow"]  # see conversions.h
+        flags += ["-mno-red-zone", "-ffixed-r11", "-ffixed-xmm15"]
     flags.append("--param=tsan-distinguish-volatile=1")
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
 

@@ -66,6 +66,16 @@ def redzones(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
     return None if buffer is None else (buffer[:REDZONE_BYTES], buffer[-REDZONE_BYTES:])
 
 
+def as_output(tensor: Tensor) -> Tensor:
+    vars(tensor.untyped_storage())["_awaits_a_kernel"] = True
+    return tensor
+
+
+def take_as_output(tensor: Tensor) -> bool:
+    """Whether it was allocated empty or zero under RedzoneAllocations, and no call has been given it since."""
+    return bool(vars(tensor.untyped_storage()).pop("_awaits_a_kernel", False))
+
+
 def call_kernel(operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
     """Runs an operator's own kernel, so that a dispatch mode sees what it does inside."""
     on_gpu = any(isinstance(value, Tensor) and value.is_cuda for value in (*args, *kwargs.values()))
@@ -103,10 +113,12 @@ class RedzoneAllocations(TorchDispatchMode):
             result = result if redzones(result) else poisoned_like(result)
         if isinstance(result, Tensor):
             result = self._placed(result, tree_leaves((args, kwargs)), is_a_move=func.overloadpacket is _aten.to)
-        is_new = allocates or func.overloadpacket in (_aten.zeros_like, _aten.new_zeros)
+        is_new = allocates or func.overloadpacket in (_aten.zeros, _aten.zeros_like, _aten.new_zeros)
         source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, Tensor):
+                if is_new and tensor.is_cpu:
+                    as_output(tensor)
                 self._on_result(tensor, source)
         return result
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ class Runtime:
         self._library = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         self._library.emulator_fault.restype = ctypes.POINTER(_Fault)
         self._library.emulator_departures.restype = ctypes.POINTER(_Departure)
+        self._library.emulator_try_launch.restype = ctypes.c_char_p
         self._library.emulator_take_printed.restype = ctypes.c_char_p
         self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p, ctypes.c_int]
 
@@ -74,6 +76,14 @@ class Runtime:
 
     def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, side: int) -> None:
         self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), side)
+
+    def launch(
+        self, name: str, run_thread: Any, arguments: bytes, grid: Sequence[int], block: Sequence[int], shared_bytes: int
+    ) -> None:
+        sizes, length = (ctypes.c_uint * 6)(*grid, *block), ctypes.c_size_t(len(arguments))
+        shared = ctypes.c_size_t(shared_bytes)
+        if failure := self._library.emulator_try_launch(name.encode(), run_thread, arguments, length, sizes, shared):
+            raise RuntimeError(failure.decode(errors="replace"))
 
     def launches(self) -> list[Launch]:
         return [

@@ -16,7 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from ..common.errors import Interrupted, KernelError
-from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span
+from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span, take_as_output
 from .runtime import Frames, Launch, Runtime
 from .sides import Side, is_on_host, mark, side_of
 
@@ -112,7 +112,8 @@ class _Regions:
         for name, value in arguments.items():
             for tensor in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(tensor, Tensor):
-                    self.add_tensor(name, tensor, Side.HOST_ARGUMENT if is_on_host(tensor) else side_of(tensor))
+                    side = Side.HOST_ARGUMENT if is_on_host(tensor) else side_of(tensor)
+                    self.add_tensor(name, tensor, side, is_output=take_as_output(tensor))
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         for _, region in _kept:
             self.add(Region("an earlier result", region.start, region.size, region.item_size, False), Side.EITHER)
@@ -120,6 +121,7 @@ class _Regions:
     def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
         if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
             return
+        take_as_output(tensor)
         if source := self.find(copied_from) if copied_from is not None else None:
             region = self.add_tensor(f"a copy of {source.name}", tensor, side_of(tensor))
         else:

@@ -11,7 +11,6 @@ from pygments.lexers import get_lexer_by_name
 
 from ..common.cpp_text import code_only, partner
 from ..common.errors import with_short_errors
-from ..compiler import nvcc, toolchain
 from ..compiler.source import Source, read_text
 from ..course import location
 
@@ -76,19 +75,3 @@ def _definitions(text: str) -> dict[str, list[str]]:
                 (comment[0] if comment else "") + text[piece.start() : position]
             )
     return found
-
-
-@with_short_errors
-def ptx(file: str | Path, kernel: str, matching: str = "") -> Excerpt:
-    """The lines of a kernel's PTX, the GPU's portable assembly, in which the regular expression is found."""
-    path = location.kernel_file(file)
-    title = f"PTX of {kernel}" + (" (some lines)" if matching else "")
-    if toolchain.find_nvcc() is None:
-        return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
-    assembly = nvcc.ptx(Source.from_file(path, [location.current() / "kernels"]))
-    name = re.escape(kernel)  # a mangled name has its length in front
-    entry = re.search(rf"\.entry (?:_Z\w*?{len(kernel)}{name}|{name}\b).*?^}}", assembly, re.DOTALL | re.MULTILINE)
-    if entry is None:
-        raise ValueError(f"{path.name} has no kernel named {kernel!r}")
-    lines = [" ".join(line.split()) for line in entry[0].splitlines() if re.search(matching, line)]
-    return Excerpt(title, "\n".join(lines), "text")

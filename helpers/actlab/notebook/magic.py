@@ -1,28 +1,42 @@
 """The %%cuda cell: CUDA source in, callables in the notebook out."""
 
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..common.cpp_text import code_only
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import registration
 from ..compiler.project import Project
 from ..compiler.source import Source
 from ..course import location
-from ..operators.library import LoadedOperator, ModuleFunction, library_for
+from ..operators.library import LoadedKernel, LoadedOperator, ModuleFunction, library_for
 
-# It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
-_FIRST_LINE = '#include "elementwise.cuh"\n'
+# Each takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
+_FOR_OPERATORS = '#include "elementwise.cuh"\n'
+_FOR_KERNELS = '#include "packs.cuh"\n'
 
 
 def build_cell(cell: str) -> dict[str, Any]:
-    """The cell's operators by name. On the emulator they run with memory checks."""
+    """The cell's operators by name or, if it has no host code, its kernels. On the emulator they run with checks."""
+    folders = [location.current() / "kernels", Path.cwd()]
 
-    def project(first_line: str) -> Project:
-        return Project((Source.from_text("cell", first_line + cell, [location.current() / "kernels", Path.cwd()]),))
+    def project(first_line: str, *first_folders: Path) -> Project:
+        return Project((Source.from_text("cell", first_line + cell, [*first_folders, *folders]),))
 
-    alone = project("\n")  # a classic extension brings its own Tensor, which would clash with that of the first line
-    is_classic = alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/")
-    return library_for(alone if is_classic else project(_FIRST_LINE), checked=True)._members
+    chosen = project("\n")  # a classic extension brings its own Tensor, which would clash with a first line's
+    if chosen.is_device_only:
+        chosen = project(_FOR_KERNELS)
+        if not chosen.is_device_only:  # in an older copy of the course, that header includes PyTorch
+            chosen = project(_FOR_KERNELS, location.PACKAGED / "kernels")
+    elif not chosen.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
+        chosen = project(_FOR_OPERATORS)
+    return library_for(chosen, checked=True)._members
+
+
+def _names_in(cell: str) -> list[str]:
+    """As far as can be read from a cell that did not build."""
+    return registration.registered_names(cell) or re.findall(r"\b__global__\s+void\s+(\w+)", code_only(cell))
 
 
 class Missing:
@@ -34,7 +48,7 @@ class Missing:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise BuildError(f"{self.__name__} is not defined: {self._reason}")
 
-    register_fake = __call__
+    register_fake = __getitem__ = __call__
 
     def __repr__(self) -> str:
         return f"<{self.__name__}: {self._reason}>"
@@ -58,15 +72,15 @@ class _Cells:
             members = build_cell(cell)
         except BaseException:
             # A macro's parameter may look like a registered name, and must not cost the user a variable.
-            names = [*own, *(name for name in registration.registered_names(cell) if self._is_free_or_built(name))]
+            names = [*own, *(name for name in _names_in(cell) if self._is_free_or_built(name))]
             self._define(
                 {name: Missing(name, "its %%cuda cell did not build. Mend that, and run it again.") for name in names}
             )
             raise
-        self._define({name: Missing(name, "its %%cuda cell no longer registers it.") for name in own} | members)
+        self._define({name: Missing(name, "its %%cuda cell no longer defines it.") for name in own} | members)
 
     def _is_free_or_built(self, name: str) -> bool:
-        return name not in self._names or isinstance(self._names[name], LoadedOperator | ModuleFunction)
+        return name not in self._names or isinstance(self._names[name], LoadedOperator | LoadedKernel | ModuleFunction)
 
     def _define(self, members: dict[str, Any]) -> None:
         self._names.update(members)
@@ -78,7 +92,7 @@ def register(shell: Any) -> None:
 
     @with_short_errors
     def cuda(line: str, cell: str) -> None:
-        """Builds the cell as CUDA C++, and defines each ACTLAB_OPERATOR in it under its own name."""
+        """Builds the cell as CUDA C++, and defines each of its operators, or else its kernels, under its own name."""
         cells.run(line, cell)
 
     shell.events.register("pre_run_cell", cells.note_running)

@@ -12,13 +12,15 @@ from typing import Any, Self
 import torch
 
 from ..common.errors import BuildError, with_short_errors
-from ..compiler import loader, toolchain
+from ..compiler import declarations, loader, toolchain
 from ..compiler.extension import BuiltFunction, Extension
 from ..compiler.project import Project
 from ..compiler.source import Source, digest
 from ..course import location
 from . import shapes
 from .definition import Definition, define
+from .kernel import Kernel
+from .kernel_arguments import device_without_tensors
 from .operator import Operator
 
 
@@ -26,6 +28,7 @@ from .operator import Operator
 def load(name_or_path: str | Path) -> "Library":
     """Builds `kernels/NAME.cu`, or any .cu file, and returns its operators as attributes.
 
+    A file with no host code gives its kernels instead.
     Call it again after an edit, of a header too, to get the new code.
     """
     path = location.kernel_file(name_or_path)
@@ -38,12 +41,18 @@ _libraries: dict[tuple[Project, bool], "Library"] = {}  # an operator can be reg
 def library_for(project: Project, device: torch.device | None = None, *, checked: bool | None = None) -> "Library":
     """Built for `device` at once, and for the other target on first use."""
     extension = Extension(lambda: project, checked=checked)
-    built = extension.built(extension.target((device or toolchain.device()).type))
-    if not built.members and not project.keeps_namespace:
+    device = device or (device_without_tensors() if project.is_device_only else toolchain.device())
+    built = extension.built(extension.target(device.type))
+    if project.is_device_only and not declarations.kernels_in(project.sources[0].text):
+        raise BuildError(
+            f"{project.name} builds, but defines no kernel, and a main() is never run. Mark a kernel __global__."
+        )
+    if not built.members and not (project.keeps_namespace or project.is_device_only):
         raise BuildError(
             f"{project.name} builds, but registers no operator, and a main() is never run. Write a function that "
             "takes and returns a Tensor, and end with a line such as\n"
-            '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")'
+            '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")\n'
+            "Or keep only the kernels, with no host code or header, and launch them from Python."
         )
     key = project, extension.checked
     if key not in _libraries:
@@ -52,21 +61,33 @@ def library_for(project: Project, device: torch.device | None = None, *, checked
 
 
 def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:
+    if extension.project.is_device_only:
+        return {
+            one.name: LoadedKernel(extension, one) for one in declarations.kernels_in(extension.project.sources[0].text)
+        }
     if built.is_python_module:  # with no schema, there is nothing to make an operator from
         functions = {name for name, value in built.members.items() if callable(value) and not isinstance(value, type)}
         return built.members | {name: ModuleFunction(extension, name) for name in functions}
     schemas = {name: operator._schema for name, operator in built.members.items()}
-    definitions = {name: define(extension, name, schemas) for name in schemas}
+    formulas = [name for name in schemas if hasattr(built.library, f"actlab_formula_{name}")]
+    options = {name: {"fake": shapes.broadcast, "takes_a_batch": True} for name in formulas}
+    definitions = {name: define(extension, name, schemas, **options.get(name, {})) for name in schemas}
     # Called by hand, the parts of a differentiable operator have the results that the convention gives them.
     for name, whole in list(definitions.items()):
         parts: dict[str, Callable[..., Any]] = {
             "with_signs": functools.partial(shapes.with_signs, whole),
             "backward": _backward_fake(whole),
         }
+        if name in formulas and _is_derived(built, name):
+            parts["backward"] = shapes.broadcast_gradients
         for suffix, fake in parts.items():
             if part := definitions.get(f"{name}_{suffix}"):
                 definitions[f"{name}_{suffix}"] = dataclasses.replace(part, fake=fake)
     return {name: LoadedOperator(extension, definition) for name, definition in definitions.items()}
+
+
+def _is_derived(built: loader.Loaded, name: str) -> bool:
+    return not hasattr(built.library, f"actlab_registers_{name}_backward")
 
 
 def _backward_fake(whole: Definition) -> Callable[..., Any]:
@@ -76,17 +97,18 @@ def _backward_fake(whole: Definition) -> Callable[..., Any]:
 class Library:
     def __init__(self, extension: Extension, members: dict[str, Any]) -> None:
         self._extension, self._members = extension, members
+        self._kind = "kernel" if extension.project.is_device_only else "operator"
         vars(self).update(members)
 
     def __getattr__(self, name: str) -> "LoadedOperator":
         if name.startswith("_"):
             raise AttributeError(name)
         raise AttributeError(
-            f"{self._extension.project.name} has no operator {name!r}; it has {', '.join(self._members)}"
+            f"{self._extension.project.name} has no {self._kind} {name!r}; it has {', '.join(self._members)}"
         )
 
     def __repr__(self) -> str:
-        return f"<operators of {self._extension.project.name}: {', '.join(self._members)}>"
+        return f"<{self._kind}s of {self._extension.project.name}: {', '.join(self._members)}>"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -155,6 +177,11 @@ class ModuleFunction(BuiltFunction):
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
         return super().__call__(*args, **kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _by_library(self.extension, self.__name__)
+
+
+class LoadedKernel(Kernel):
     def __reduce__(self) -> tuple[Any, ...]:
         return _by_library(self.extension, self.__name__)
 

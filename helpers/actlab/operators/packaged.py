@@ -14,8 +14,7 @@ from ..course import location
 from .definition import define
 from .library import Library, library_for
 from .operator import Operator
-
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+from .shapes import FLOATS
 
 
 @functools.cache
@@ -42,7 +41,7 @@ def activation(name: str, more: str = "", *, saves_signs: bool = False) -> Opera
 
 
 def _output(name: str, x: Tensor, *rest: Any) -> Tensor:
-    if x.dtype not in _DTYPES:
+    if x.dtype not in FLOATS:
         given = str(x.dtype).removeprefix("torch.")
         raise RuntimeError(f"{name}: expected float32, float16, bfloat16 or float64, got {given}")
     dtype = x.dtype

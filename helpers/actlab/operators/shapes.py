@@ -1,14 +1,17 @@
 """Fake kernels, which tell a tracer what results look like, and the check that real results keep their word."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from .definition import Definition, is_tensor
 from .gradients import as_tuple, gradient_places, laid_out
 
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _REMEMBERED_CALLS = 256
 
 
@@ -19,6 +22,23 @@ def forward(definition: Definition, *arguments: Any) -> Any:
     if returns and not (isinstance(x, Tensor) and all(map(is_tensor, returns))):
         raise undeclared(definition.rule.name, "has no result shaped like its first argument")
     return packed([torch.empty_like(x) for _ in returns])
+
+
+def broadcast(*arguments: Any) -> Tensor:
+    """The result of an ACTLAB_ACTIVATION, as output_for in layouts.cuh makes it."""
+    tensors = [value for value in arguments if isinstance(value, Tensor)]
+    if other := next((one.dtype for one in tensors if one.dtype not in FLOATS), None):
+        raise RuntimeError(f"expected float32, float16, bfloat16 or float64, got {str(other).removeprefix('torch.')}")
+    whole = torch.broadcast_tensors(*tensors)[0]
+    dtype = functools.reduce(torch.promote_types, [one.dtype for one in tensors if one.dim() or not whole.dim()])
+    like = next(
+        (one for one in tensors if one.shape == whole.shape and is_non_overlapping_and_dense_or_false(one)), None
+    )
+    return whole.new_empty(whole.shape, dtype=dtype) if like is None else torch.empty_like(like, dtype=dtype)
+
+
+def broadcast_gradients(grad_y: Tensor, *arguments: Any) -> Any:
+    return packed([broadcast(*arguments) for value in arguments if isinstance(value, Tensor)])
 
 
 def with_signs(definition: Definition, *arguments: Any) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,7 @@ def benchmark(
     `example` is as for `actlab.check`. `sizes` are numbers of elements, or shapes, of its main tensor. Without a GPU
     nothing is timed: the results are the recorded ones, for the baselines and for contenders that are the course's own.
     """
-    resolved, device = tasks.resolve(task), toolchain.device()
+    resolved, device = tasks.resolve(task), torch.device("cuda" if toolchain.has_gpu() else toolchain.device())
     if example is not None:
         resolved = dataclasses.replace(resolved, model=None, baselines={})  # no longer the problem that was recorded
     signature = task_signature(resolved, device, example)
@@ -44,7 +44,7 @@ def benchmark(
     shapes = _shapes(signature, sizes, WORKLOADS[workload].shapes)
     # A stored lesson shows the very run that ships.
     is_on_record = tasks.is_course_task(resolved) and all(origin_of(one, resolved) for one in contenders.values())
-    if device.type != "cuda" or (is_on_record and is_being_recorded()):
+    if device.type != "cuda" or (is_on_record and (is_being_recorded() or toolchain.device().type != "cuda")):
         return recordings.replay(resolved, contenders, workload, list(map(dtype_name, dtypes)))
     sweep = Sweep(resolved, signature)
     for dtype in dtypes:

@@ -18,6 +18,7 @@
 #include "emulator/cooperation.h"
 #include "emulator/conversions.h"
 #include "emulator/device_math.h"
+#include "emulator/entry.h"
 #include "emulator/launch.h"
 #include "emulator/runtime_api.h"
 #include "emulator/vectors.h"

@@ -104,6 +104,17 @@ void emulator_launch(const Launch& launch) {
   if (settings.checked) launches.back().steps = steps;
 }
 
+// For Python, which cannot catch an exception: what went wrong, or null. `sizes` are the grid's and then the block's.
+EMULATOR_API const char* emulator_try_launch(const char* name, void (*run_thread)(const void*), const void* arguments,
+                                             size_t bytes, const unsigned* sizes, size_t shared_bytes) try {
+  emulator_launch({name, {sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]}, shared_bytes, &current_stream,
+                   run_thread, arguments, bytes});
+  return nullptr;
+} catch (const std::runtime_error& error) {
+  static std::string message;
+  return (message = error.what()).c_str();
+}
+
 EMULATOR_API void emulator_configure(const Settings* wanted) {
   settings = *wanted;
   trap_host_division(settings.checked);

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "casts.h"
 #include "progress.h"
 #include "races.h"
 
@@ -108,6 +109,7 @@ __attribute__((noinline)) void count_shared(Region& region, const void* instruct
 
 void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
+  emulator_unsigned_cast = {};
   if (!settings.checked) return;
   if (!running) return host_access(address, bytes, is_write, instruction);
   if (address - uintptr_t(thread_stack) < stack_bytes) return;

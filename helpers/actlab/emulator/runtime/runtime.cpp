@@ -1,6 +1,7 @@
 // The runtime is one unit, so that the standard headers are parsed once and the hooks can be inlined.
 // Each part includes only parts above it. None of it is instrumented.
 #include "state.h"
+#include "casts.h"
 #include "faults.h"
 #include "progress.h"
 #include "regions.h"

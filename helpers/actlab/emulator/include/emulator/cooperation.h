@@ -48,11 +48,13 @@ T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
 template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
+  delta %= 32;
   return emulator::shuffle(mask, value, lane % width + delta < unsigned(width) ? lane + delta : lane);
 }
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
+  delta %= 32;
   return emulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
 }
 template <class T>

@@ -56,7 +56,8 @@ inline float fast_pow(float x, float y) { return fast_powf(x, y); }
 template <class X, class Y> auto fast_pow(X x, Y y) { return pow(x, y); }
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-template <class T> auto rsqrt(T x) { return 1 / sqrt(x); }
+inline float rsqrt(float x) { return rsqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
 }  // namespace emulator
 #if __GLIBC__ == 2 && __GLIBC_MINOR__ < 42  // from then on the C library has them
 using emulator::rsqrt, emulator::rsqrtf;

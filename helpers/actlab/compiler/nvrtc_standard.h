@@ -1,0 +1,75 @@
+// NVRTC has no standard headers. Each of those that device code commonly includes stands for this one.
+#pragma once
+
+using int8_t = signed char;
+using uint8_t = unsigned char;
+using int16_t = short;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long;
+using uint64_t = unsigned long;
+using intptr_t = long;
+using uintptr_t = unsigned long;
+
+#define INFINITY (1.0f / 0.0f)
+#define NAN (0.0f / 0.0f)
+#define M_E 2.718281828459045
+#define M_LOG2E 1.4426950408889634
+#define M_LN2 0.6931471805599453
+#define M_PI 3.141592653589793
+#define M_2_PI 0.6366197723675814
+#define M_2_SQRTPI 1.1283791670955126
+#define M_SQRT2 1.4142135623730951
+#define M_SQRT1_2 0.7071067811865476
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_EPSILON 0x1p-23f
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define DBL_EPSILON 0x1p-52
+#define INT_MAX 0x7fffffff
+#define INT_MIN (-INT_MAX - 1)
+#define UINT_MAX 0xffffffffu
+#define INT32_MAX INT_MAX
+#define INT32_MIN INT_MIN
+#define UINT32_MAX UINT_MAX
+#define INT64_MAX 0x7fffffffffffffffL
+#define INT64_MIN (-INT64_MAX - 1)
+#define UINT64_MAX 0xffffffffffffffffUL
+
+namespace std {
+
+using ::int8_t, ::uint8_t, ::int16_t, ::uint16_t, ::int32_t, ::uint32_t, ::int64_t, ::uint64_t, ::uintptr_t, ::size_t;
+using ::abs, ::fabs, ::fmin, ::fmax, ::min, ::max, ::floor, ::ceil, ::round, ::copysign, ::fma, ::isnan, ::isinf, ::isfinite;
+using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log1p, ::sqrt, ::pow, ::sin, ::cos, ::tanh, ::erf, ::erfc, ::memcpy, ::memset;
+
+template <class A, class B> constexpr bool is_same_v = false;
+template <class A> constexpr bool is_same_v<A, A> = true;
+template <class A, class B> struct is_same { static constexpr bool value = is_same_v<A, B>; };
+template <bool, class Yes, class No> struct conditional { using type = Yes; };
+template <class Yes, class No> struct conditional<false, Yes, No> { using type = No; };
+template <bool condition, class Yes, class No> using conditional_t = typename conditional<condition, Yes, No>::type;
+template <bool, class T = void> struct enable_if {};
+template <class T> struct enable_if<true, T> { using type = T; };
+template <bool condition, class T = void> using enable_if_t = typename enable_if<condition, T>::type;
+
+template <class T> struct numeric_limits;
+#define ACTLAB_LIMITS(T, NAME)                                        \
+  template <> struct numeric_limits<T> {                              \
+    __device__ static constexpr T min() { return NAME##_MIN; }        \
+    __device__ static constexpr T max() { return NAME##_MAX; }        \
+    __device__ static constexpr T lowest() { return -NAME##_MAX; }    \
+    __device__ static constexpr T epsilon() { return NAME##_EPSILON; } \
+    __device__ static T infinity() { return INFINITY; }               \
+    __device__ static T quiet_NaN() { return NAN; }                   \
+  };
+ACTLAB_LIMITS(float, FLT)
+ACTLAB_LIMITS(double, DBL)
+#undef ACTLAB_LIMITS
+
+}  // namespace std
+
+// Its mangled name spells out a kernel's parameter types.
+template <class Kernel>
+__global__ void actlab_signature() {}

@@ -1,0 +1,73 @@
+// The functions that a formula may call, each with its derivative. C++ looks for a function in the namespace of its
+// arguments, so `sigmoid(x)` finds these though none of them is a global name.
+#pragma once
+
+#include <cmath>
+
+#include "approximations.cuh"
+#include "dual.cuh"
+
+namespace actlab::dual {
+
+__device__ inline float logistic(float x) { return actlab::reciprocal_approx(1 + actlab::exp2_approx(x * -1.44269504f)); }
+__device__ inline double logistic(double x) { return 1 / (1 + ::exp(-x)); }
+
+// The library's pow takes some fifty instructions. A constant exponent leaves only one of these cases.
+template <class T>
+__device__ T power(T x, T y) { return y == 1 ? x : y == 2 ? x * x : y == 3 ? x * x * x : ::pow(x, y); }
+
+// Each takes the base class, so that a function template of the formula's author, of the same name, is preferred.
+#define ACTLAB_FUNCTION(name, result, derivative)                   \
+  template <class T, int K>                                         \
+  __device__ Dual<T, K> name(const Parts<T, K>& argument) {         \
+    const T x = argument.value, y = result;                         \
+    return Dual<T, K>::chained(y, argument, derivative);            \
+  }                                                                 \
+  template <class T, int K>                                         \
+  __device__ Dual<T, K> name##f(const Parts<T, K>& argument) { return dual::name(argument); }
+ACTLAB_FUNCTION(exp, ::exp(x), y)
+ACTLAB_FUNCTION(expm1, ::expm1(x), ::exp(x))
+ACTLAB_FUNCTION(log, ::log(x), 1 / x)
+ACTLAB_FUNCTION(log1p, ::log1p(x), 1 / (1 + x))
+ACTLAB_FUNCTION(sqrt, ::sqrt(x), 1 / (2 * y))
+ACTLAB_FUNCTION(rsqrt, ::rsqrt(x), y * y * y / -2)
+ACTLAB_FUNCTION(sin, ::sin(x), ::cos(x))
+ACTLAB_FUNCTION(cos, ::cos(x), -::sin(x))
+ACTLAB_FUNCTION(tanh, ::tanh(x), 1 - y * y)
+ACTLAB_FUNCTION(erf, ::erf(x), T(1.1283791670955126) * ::exp(-x * x))
+ACTLAB_FUNCTION(sigmoid, logistic(x), y * (1 - y))
+ACTLAB_FUNCTION(abs, ::fabs(x), T((x > 0) - (x < 0)))
+ACTLAB_FUNCTION(fabs, ::fabs(x), T((x > 0) - (x < 0)))
+#undef ACTLAB_FUNCTION
+
+template <class A, class B> struct DualAmong {};
+template <class T, int K, class B> struct DualAmong<Dual<T, K>, B> { using Type = Dual<T, K>; };
+template <class A, class T, int K> struct DualAmong<A, Dual<T, K>> { using Type = Dual<T, K>; };
+template <class T, int K> struct DualAmong<Dual<T, K>, Dual<T, K>> { using Type = Dual<T, K>; };
+
+// Either argument may be a plain number.
+#define ACTLAB_FUNCTION_OF_TWO(name, result)                                          \
+  template <class A, class B, class Real = typename DualAmong<A, B>::Type>            \
+  __device__ Real name(A first, B second) {                                           \
+    const Real a = first, b = second;                                                 \
+    return result;                                                                    \
+  }
+
+template <class T, int K>
+__device__ Dual<T, K> raised(Dual<T, K> base, Dual<T, K> exponent) {
+  const T a = base.value, b = exponent.value, y = power(a, b);
+  return Dual<T, K>::chained(y, base, b == 0 ? 0 : b * power(a, b - 1), exponent, a == 0 && b >= 0 ? 0 : y * ::log(a));
+}
+ACTLAB_FUNCTION_OF_TWO(pow, raised(a, b))
+ACTLAB_FUNCTION_OF_TWO(powf, raised(a, b))
+
+// On a tie the second argument is taken. min and max keep a NaN, as PyTorch's do; fmin and fmax drop it, as C's do.
+ACTLAB_FUNCTION_OF_TWO(min, a < b || a != a ? a : b)
+ACTLAB_FUNCTION_OF_TWO(max, a > b || a != a ? a : b)
+ACTLAB_FUNCTION_OF_TWO(fmin, a < b || b != b ? a : b)
+ACTLAB_FUNCTION_OF_TWO(fmax, a > b || b != b ? a : b)
+ACTLAB_FUNCTION_OF_TWO(fminf, fmin(a, b))
+ACTLAB_FUNCTION_OF_TWO(fmaxf, fmax(a, b))
+#undef ACTLAB_FUNCTION_OF_TWO
+
+}  // namespace actlab::dual
