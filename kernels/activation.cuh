@@ -29,6 +29,12 @@ struct Schema {
   constexpr int tensors_before(int number) const { return number == 0 ? 0 : tensors_before(number - 1) + (type(number - 1) == "Tensor"); }
 };
 
+// Stands for a schema's float, which C++ would silently cut down to an int.
+struct OnlyReal {
+  template <class T, std::enable_if_t<!std::is_integral_v<T>, int> = 0>
+  operator T() const;
+};
+
 // I counts a function's arguments, and K the tensors among them.
 template <class Function, class Is = std::make_index_sequence<Schema{Function::actlab_schema}.size()>,
           class Ks = std::make_index_sequence<Schema{Function::actlab_schema}.tensors_before(Is::size())>>
@@ -38,7 +44,8 @@ template <class Function, size_t... I, size_t... K>
 struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>> {
   static constexpr Schema schema{Function::actlab_schema};
   static constexpr int inputs = sizeof...(K);
-  static_assert(schema.type(0) == "Tensor" && inputs <= 4, "an activation takes one to four tensors, and one of them first");
+  static_assert(schema.type(0) == "Tensor" && inputs <= 4,
+                "an activation's schema starts with a Tensor (capital T), and has at most four");
 
   template <int i> static constexpr int input = schema.type(i) == "Tensor" ? schema.tensors_before(i) : -1;
   template <int i> static constexpr bool is_bool = schema.type(i) == "bool";
@@ -46,6 +53,10 @@ struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>
   template <int i>
   using Argument = std::conditional_t<(input<i> >= 0), Tensor,
                                       std::conditional_t<is_bool<i>, bool, std::conditional_t<is_whole<i>, int64_t, double>>>;
+  template <int i>
+  using Strictly = std::conditional_t<(input<i> >= 0), dual::Dual<float, 0>, std::conditional_t<is_whole<i>, int64_t, OnlyReal>>;
+  static_assert(!std::is_void_v<decltype(Function::template actlab_result<dual::Dual<float, 0>>(Strictly<I>()...))>,
+                "the formula does not fit its schema: a Tensor there is a Real, and a float cannot be an int");
   template <class T>
   using Bound = Formula<T, Function, inputs, Slot<input<I>, is_whole<I>>...>;
 
@@ -102,6 +113,9 @@ struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>
 #define ACTLAB_ACTIVATION(name, schema)                                                                  \
   struct name##_formula {                                                                                \
     static constexpr const char* actlab_schema = schema;                                                 \
+    template <class Real> static void actlab_result(...);                                                \
+    template <class Real, class... Arguments>                                                            \
+    static auto actlab_result(Arguments... actlab_arguments) -> decltype(name<Real>(actlab_arguments...)); \
     template <class Real, class... Arguments>                                                            \
     __device__ static Real actlab_call(Arguments... actlab_arguments) { return name<Real>(actlab_arguments...); } \
   };                                                                                                     \

@@ -113,7 +113,7 @@ def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
     for change in changes:
         monkeypatch.setattr(*change)
         for _ in range(2):
-            loader.build(Project((Source.from_text("a.cu", ""),)), Target.GPU)
+            loader.build(Project((Source.from_text("a.cu", "Tensor x;"),)), Target.GPU)
     assert len(keys) == len(set(keys)) == len(changes)
 
 

@@ -78,7 +78,9 @@ def test_flags_that_tie_a_build_to_some_cards(flags, cards):
 
 @pytest.mark.nvcc
 def test_flags_that_nvcc_refuses_are_the_authors_fault():
-    project = Project((Source.from_text("a.cu", "__global__ void k() {}"),), nvcc_flags=("-arch=sm_20",))
+    project = Project(
+        (Source.from_text("a.cu", "__global__ void k() {}"),), nvcc_flags=("-arch=sm_20",), keeps_namespace=True
+    )
     with pytest.raises(BuildError, match="sm_20"):
         second_opinion.nvcc_accepts(project)
 

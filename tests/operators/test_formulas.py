@@ -153,6 +153,12 @@ def test_the_checker_finds_nothing(my_gate):
     assert report.ok and not report.findings, report
 
 
+def test_a_gradient_that_overflows_is_found(without_gpu):
+    source = GATE.replace("gate * sigmoid(beta * gate)", "gate / (1 + exp(-beta * gate))")
+    findings = actlab.check(build_cell(source)["my_gate"], gated).findings
+    assert "gate.grad[0, 0] is nan" in next(one.message for one in findings if one.kind == "extreme")
+
+
 def test_it_is_a_full_operator_without_a_second_derivative(my_gate, device):
     a, b = torch.randn(4, 1, device=device, requires_grad=True), torch.randn(6, device=device, requires_grad=True)
     torch.library.opcheck(my_gate, (a, b, 0.5))
@@ -184,10 +190,16 @@ def test_four_tensors_and_every_kind_of_number(device):
     ("old", "new", "message"),
     [
         ("return gate *", "float s = gate; return s *", r"cell, line 3(.|\n)*declare what depends on a tensor as Real"),
-        (", float beta=1.0", "", r"cell, line 4(.|\n)*my_gate must be a `template <class Real> __device__` function"),
-        ('"(Tensor gate', '"(float gate', "one to four tensors, and one of them first"),
+        (", float beta=1.0", "", r"does not fit its schema(.|\n)*cell, line 4"),
+        ('"(Tensor gate', '"(float gate', "starts with a Tensor"),
+        ("up, float beta)", "up, int beta)", "a float cannot be an int"),
+        (
+            "Real gate, Real up",
+            "Real up, Real gate",
+            r"my_gate\(up, gate, beta\), but its schema has \(gate, up, beta\)",
+        ),
     ],
-    ids=["a float in between", "a schema that does not fit", "no tensor first"],
+    ids=["a float in between", "a schema that does not fit", "no tensor first", "an int for a float", "swapped names"],
 )
 def test_a_mistake_in_a_formula(old, new, message, without_gpu):
     with pytest.raises(BuildError, match=message):

@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,12 +14,14 @@ import actlab
 from actlab.common.errors import BuildError, KernelError
 from actlab.compiler import nvrtc, parameters, toolchain
 from actlab.compiler.declarations import kernels_in
+from actlab.compiler.project import Project
+from actlab.compiler.source import Source
 from actlab.notebook import exercise, ptx
 from actlab.notebook.magic import build_cell
 from support import scaling_source
 
 CELL = """#include <cmath>
-#include <stdio.h>
+#include <iostream>
 // Tensor, <<< and __global__ void in_a_comment(int n) {} decide nothing.
 __global__ void scale(const float* __restrict__ x, float* y, int64_t n, float by) {
   const int64_t i = thread_index();
@@ -147,6 +150,13 @@ def test_check_exercise_and_trace_take_a_function_that_launches(cell):
     assert actlab.trace(cell["scale"][1, 4], torch.ones(6), torch.ones(6), 6, 1).unwritten == {"y": [4, 5]}
 
 
+def test_a_loop_that_every_thread_repeats_is_named_at_a_small_size():
+    source = "__global__ void scale(const float* x, float* y, int n, float by) {\n"
+    kernel = build_cell(source + "for (int i = 0; i < n; ++i) y[i] = by * x[i]; }")["scale"]
+    (finding,) = actlab.check(doubling(kernel), lambda x: 2 * x).findings
+    assert finding.kind == "repeated-work" and "1024" in finding.input
+
+
 def test_autograd_notices_a_write_and_compile_steps_around_a_launch(cell, device):
     x = torch.ones(4, device=device, requires_grad=True)
     y = x.exp()
@@ -169,6 +179,7 @@ def test_a_file_gives_kernels_that_pickle(tmp_path, device):
     [
         ("__global__ void k(float* y) {\n  y[0] = oops;\n}", r"oops.*\n  cell, line 3:  y\[0\] = oops;"),
         ("__device__ float f(float x) { x + 1; }\n__global__ void k(float* y) { *y = f(*y); }", "return"),
+        ("__global__ void k(float* y) { y[0] = y[0]**2; }", "no operator for powers"),
         ("__device__ float f(float x) { return x; }", "defines no kernel"),
     ],
 )
@@ -193,11 +204,29 @@ def test_both_compilers_give_the_same_parameters(cell):
 
 
 @needs_nvrtc
+@pytest.mark.parametrize("header", ["cooperative_groups.h", "cuda/std/cstdint", "cuda_fp8.h", "math_constants.h"])
+def test_nvrtc_takes_nvidias_headers_beside_ours(header):
+    if not any(Path(folder, header).exists() for folder in nvrtc._header_folders()):
+        pytest.skip(f"needs {header}")
+    text = (
+        f"#include <{header}>\n__global__ void k(int64_t* y, size_t n) {{ *y = min(*y, n) + max(*y, 1L) + INT_MAX; }}"
+    )
+    assert b".entry _Z1k" in nvrtc.compile_for(Project((Source.from_text("a.cu", text),)), "compute_80")[0]
+
+
+@needs_nvrtc
 def test_a_host_function_in_a_kernel_is_wrong_without_nvcc_too(monkeypatch, without_gpu):
     monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
     source = "float two() { return 2; }\n__global__ void scale(const float* x, float* y, int64_t n, float) {\n"
     kernel = build_cell(source + "if (thread_index() < n) y[thread_index()] = two() * x[thread_index()]; }")["scale"]
     assert "cell, line 2:  float two()" in exercise(doubling(kernel), lambda x: 2 * x).text
+
+
+@needs_nvrtc
+def test_a_float_beside_an_int_in_max_gets_its_cure(without_gpu):
+    source = "__global__ void scale(const float* x, float* y, int n, float) {\nconst int64_t i = thread_index();\n"
+    verdict = exercise(doubling(build_cell(source + "if (i < n) y[i] = max(x[i], 0); }")["scale"]), torch.relu)
+    assert "argument types are: (const float, int)" in verdict.text and "write 0.0f for 0" in verdict.text
 
 
 @needs_nvrtc

@@ -29,8 +29,8 @@ def edit(path, old, new):
 @pytest.mark.parametrize(
     ("file", "old", "new", "is_the_same_code"),
     [
-        ("intrinsics.cuh", "ex2.approx", "lg2.approx", False),
-        ("elementwise.cuh", "threads_per_block = 128", "threads_per_block = 64", False),
+        ("approximations.cuh", "ex2.approx", "lg2.approx", False),
+        ("launch_loop.cuh", "threads_per_block = 128", "threads_per_block = 64", False),
         ("packs.cuh", "// Packs:", "// My notes.\n\n// Packs:", True),
         ("swish.cu", "\n", "\r\n", True),
         ("swish.cu", "  return y;", "\treturn /* mine */ y;", True),
@@ -44,7 +44,7 @@ def test_what_changes_a_fingerprint(kernels, file, old, new, is_the_same_code):
 
 def test_only_the_code_that_was_timed_gets_its_curve(kernels):
     unedited = actlab.load("swish").swish_naive
-    edit(kernels / "intrinsics.cuh", "ex2.approx", "lg2.approx")
+    edit(kernels / "approximations.cuh", "ex2.approx", "lg2.approx")
     contenders = {
         "slow": unedited,
         "edited": actlab.load("swish").swish,

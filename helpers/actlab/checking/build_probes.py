@@ -18,7 +18,8 @@ def for_a_gpu(runner: Runner) -> Iterator[Finding | str]:
                 yield "whether nvcc accepts it"
         except BuildError as error:
             cause = "A host compiler, which builds for the emulator, allows more than CUDA does."
-            yield Finding(WRONG, "build", f"It is right on the emulator, but nvcc rejects it:\n{error}", cause)
+            compiler = "CUDA's compiler" if project.is_device_only else "nvcc"
+            yield Finding(WRONG, "build", f"It is right on the emulator, but {compiler} rejects it:\n{error}", cause)
         if cards := architectures.limitation(project.nvcc_flags, card.CAPABILITY):
             message = f"It is built only for compute capability {cards}. On any other card, no kernel of it starts."
             yield Finding(FRAGILE, "architecture", message, CAUSES["architecture"])

@@ -10,10 +10,10 @@ CAUSES = {
     "values": "The formula differs from the reference's.",
     "size": "An index, a guard or the number of blocks assumes a particular size or rank.",
     "large-size": "The grid is capped and no loop covers the rest, or an index passes through a float.",
-    "unwritten": "Too few threads are launched, or they skip elements; recycled memory can hide this.",
+    "unwritten": "No thread writes there: a write is missing or skipped, or too few threads are launched.",
     "out-of-bounds": "A guard such as `if (i < n)` is missing, or covers only the first lane of a vector.",
     "misaligned": "A vector load or store needs an address that is a multiple of its size.",
-    "bad-launch": "The numbers between <<< and >>> are outside what CUDA allows; a GPU would run nothing.",
+    "bad-launch": "The grid or the block is outside what CUDA allows. Is the number of blocks rounded up?",
     "input-changed": "The kernel writes to its input, which the caller and autograd still need.",
     "reused-output": "The output is kept between calls, so each call overwrites the last one's result.",
     "cached-result": "A result is remembered by the input's address or shape, not computed from its values.",
@@ -40,6 +40,7 @@ CAUSES = {
     "dtype": "It is written for float32 only; dispatch on the dtype to serve the others.",
     "stream": "Pass PyTorch's current stream as the launch's fourth argument.",
     "architecture": "Leave the architecture flags out, and PyTorch builds for the card that it finds.",
+    "repeated-work": "Every thread loops over the whole tensor. A kernel is only the loop's body, for its own `i`.",
     "32-bit-index": "An index or a count is an int; make it int64_t before the multiplication.",
     "gradient-view": "Backward takes the incoming gradient for contiguous; that of a sum is expanded.",
     "no-gradient": "No backward is registered, so it serves for inference only.",
@@ -54,6 +55,7 @@ _IF_REFUSED = dict.fromkeys(
 def wrong(failure: Failure, kind: str, cause: str | None = None) -> Finding:
     """`kind` applies where only the numbers differ; a fault or an error keeps its own."""
     kind = failure.kind or kind
+    cause = "The function lacks its `return`." if (kind, failure.got) == ("shape", "NoneType") else cause
     return Finding(WRONG, kind, failure.message, cause or CAUSES[kind], failure.line, failure.got, failure.wanted)
 
 

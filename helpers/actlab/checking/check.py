@@ -72,7 +72,7 @@ class Check:
     """A check under way. It is plain data, so that a new process can go on with it."""
 
     report: Report
-    blocked_by: str | None = None  # the kind of the finding, if ordinary values gave one
+    blocked_by: str | None = None  # the kind of the finding, if one makes the finer checks pointless
 
     def run(self, name: str, runner: Runner) -> bool:
         """Runs one probe, and says whether this process can go on."""
@@ -82,8 +82,11 @@ class Check:
                 "other sizes, dtypes and special values, since only the given inputs are known to suit the reference"
             )
             return True
-        if self.blocked_by and (probe.needs_right_values or self.blocked_by in ("hang", "crash", "raises")):
-            self.note("the finer checks, which wait until ordinary values are right")
+        if self.blocked_by and (
+            probe.needs_right_values or self.blocked_by in ("hang", "crash", "raises", "repeated-work")
+        ):
+            until = "no work is repeated" if self.blocked_by == "repeated-work" else "ordinary values are right"
+            self.note(f"the finer checks, which wait until {until}")
             return True
         try:
             with torch.no_grad():
@@ -114,7 +117,7 @@ class Check:
         is_explained = kinds & {"values", "cached-result"} and finding.kind in ("size", "values")
         if not (finding.kind in kinds or is_explained):
             self.report.findings.append(finding)
-        if probe in ON_ORDINARY_VALUES and finding.kind != "reused-output":
+        if (probe in ON_ORDINARY_VALUES and finding.kind != "reused-output") or finding.kind == "repeated-work":
             self.blocked_by = finding.kind
 
     def note(self, untried: str) -> None:

@@ -1,6 +1,8 @@
 """The gradients, as one more function to compare: of the arguments and of the gradients that come in."""
 
+import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,6 +22,7 @@ from .runner import Derived, Runner
 
 # Besides the ordinary ones: a row wider than a block, and more rows than a block has threads.
 _SHAPES = [(33, 65), (2, 1030), (1030, 3)]
+_FAR = [-100.0, 100.0]  # exp overflows a float32 from 89 on
 
 
 def gradient(runner: Runner) -> Iterator[Finding | str]:
@@ -56,6 +59,21 @@ def gradient(runner: Runner) -> Iterator[Finding | str]:
                 return
     if approximation:
         yield fragile(approximation, "approximation")
+    if runner.signature.is_elementwise:
+        yield from _far_from_zero(runner)
+
+
+def _far_from_zero(runner: Runner) -> Iterator[Finding]:
+    """A value can survive an overflow, as in 1 / (1 + exp(100)), where its derivative does not."""
+    for number, value in itertools.product(range(len(runner.signature.generated)), _FAR):
+        case = runner.problem.case((1, 8), inputs.only_for(number, inputs.constants([value]), inputs.constants([1.5])))
+        with contextlib.suppress(ReferenceRefused):
+            if runner.attempt(case):
+                continue  # the probe of extreme values reports that
+            backward = Backward(runner, case)
+            if failure := runner.attempt(backward.weighted, derived=backward.derived):
+                yield fragile(failure, "extreme", "In backward, exp(x) or the like overflows; sigmoid and tanh do not.")
+                return
 
 
 class Backward:

@@ -28,13 +28,19 @@ _STEPS_FOR_ONE_RUN = 2e8  # a few seconds of the emulator
 
 def sizes(runner: Runner) -> Iterator[Finding | str]:
     seen: set[str | None] = set()
-    last_good = 0
+    last_good, work = 0, {}
     for shape in [*((size,) for size in _SIZES), *_RANKS, *_row_shapes(runner)]:
         failure = _attempt_patterns(runner, shape)
         if failure and failure.kind not in seen:
             yield wrong(_bisect(runner, last_good, shape[0], failure) if len(shape) == 1 else failure, "size")
             seen.add(failure.kind)
         if failure and failure.kind == "hang":
+            return
+        work[shape] = runner.steps_an_element
+        # Larger sizes would take hours, here and on a GPU.
+        if shape == (1023,) and runner.signature.is_elementwise and work[shape] > max(1023, 2 * work[255,]):
+            message = "The work for each element grows with the number of elements."
+            yield fragile(Failure(runner.problem.case(shape).line(runner.device), message), "repeated-work")
             return
         last_good = shape[0] if len(shape) == 1 and not failure else last_good
     if not seen:

@@ -103,6 +103,10 @@ class Trace:
 
 
 def record(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Trace:
+    if not callable(function):
+        raise TypeError(
+            f"expected a function and then its arguments, as in trace(kernel[3, 4], x, y); got {function!r:.40}"
+        )
     for tensor in tensors_among(args, kwargs):
         if tensor.numel() > ACCESS_LIMIT:
             raise _too_large(f"an input has {tensor.numel():,} elements")

@@ -40,7 +40,7 @@ class LearnerError(RuntimeError):
 
 class Interrupted(KeyboardInterrupt):
     def _render_traceback_(self) -> list[str]:
-        return _one_message("Interrupted", "the kernel was stopped. If it would not end, look at its loops.")
+        return _one_message("Interrupted", "your CUDA code was stopped. If it would not end, look at its loops.")
 
 
 class BuildError(LearnerError):

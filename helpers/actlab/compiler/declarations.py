@@ -47,7 +47,7 @@ def kernels_in(text: str) -> list[Declaration]:
         if end and re.compile(r"\s*(?:noexcept\s*)?{").match(code, end + 1):
             is_template = bool(re.search(r"\btemplate\b", code[head_start(code, match.start()) : match.start()]))
             qualified = "::".join([*_namespaces(code, match.start()), match[1]])
-            found.append((match[1], qualified, _parameter_names(code[match.end() : end]), is_template))
+            found.append((match[1], qualified, parameter_names(code[match.end() : end]), is_template))
     counts = collections.Counter(name for name, *_ in found)
     return [
         Declaration(name, qualified, names, "a template" if is_template else "overloaded" if counts[name] > 1 else None)
@@ -60,7 +60,7 @@ def _namespaces(code: str, position: int) -> list[str]:
     return [match[1] for match in opened if (partner(code, match.end() - 1) or 0) > position]
 
 
-def _parameter_names(parameters: str) -> tuple[str, ...]:
+def parameter_names(parameters: str) -> tuple[str, ...]:
     """An empty name where a parameter has none."""
 
     def name(parameter: str) -> str:

@@ -31,6 +31,8 @@ _OF_FORMULAS = (
 def first_error(log: str) -> str:
     if error := _ERROR.search(log):
         message = error["message"]
+        if message.endswith(":") and (types := re.compile(r"argument types are: .*").search(log, error.end())):
+            message += f" {types[0]}"
     else:
         found = _UNPLACED_ERROR.search(log)
         message = found[0] if found else (log.strip().splitlines() or ["the compiler said nothing"])[-1]
@@ -59,7 +61,11 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
         lines = code_only(source.files.get(file, "")).split("\n")[:number]
         if len(lines) < number:
             continue
-        if (formula := re.match(r"\s*ACTLAB_ACTIVATION\s*\(\s*(\w+)", lines[-1])) and "schema" not in first_error(log):
+        if re.search(r"[\w)\]] *(\*\*|\^) *\d", lines[-1]):
+            yield "C++ has no operator for powers: write x * x, or powf(x, y)."
+        if re.search(r"\b(min|max) *\((.*, *)?\d+ *[,)]", lines[-1]):
+            yield "min and max need two numbers of one type: beside a float, write 0.0f for 0."
+        if formula := re.match(r"\s*ACTLAB_ACTIVATION\s*\(\s*(\w+)", lines[-1]):
             yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
         if (macro := re.match(r"\s*ACTLAB_OPERATOR\s*\(\s*(\w+)", lines[-1])) and _is_a_function_of_cuda(macro[1]):
             yield f"C++ has a function named {macro[1]} already: give yours another name, such as my_{macro[1]}."

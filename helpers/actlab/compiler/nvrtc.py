@@ -17,8 +17,18 @@ _STANDARD = Path(__file__).with_name("nvrtc_standard.h")
 _MISSING_RETURN = "117,940"  # warnings, unless told otherwise
 _ITS_NAMES = ["algorithm", "limits", "type_traits", "cuda.h", "cuda_runtime.h", "device_launch_parameters.h"]
 _ITS_NAMES += [
+    "cuda_runtime_api.h",
+    "device_functions.h",
+    "chrono",
+    "iomanip",
+    "iostream",
+    "random",
+    "string",
+    "vector",
+]
+_ITS_NAMES += [
     spelling
-    for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+    for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string", "time")
     for spelling in (f"c{name}", f"{name}.h")
 ]
 
@@ -47,7 +57,7 @@ def can_build_for(capability: int) -> bool:
 def _header_folders() -> list[str]:
     from cuda import pathfinder
 
-    found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    found = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl", "nvcc"))
     return list(dict.fromkeys(filter(None, found)))
 
 

@@ -7,10 +7,10 @@ using int16_t = short;
 using uint16_t = unsigned short;
 using int32_t = int;
 using uint32_t = unsigned;
-using int64_t = long;
-using uint64_t = unsigned long;
-using intptr_t = long;
-using uintptr_t = unsigned long;
+using int64_t = long long;  // as NVIDIA's own headers have it under NVRTC
+using uint64_t = unsigned long long;
+using intptr_t = long long;
+using uintptr_t = unsigned long long;
 
 #define INFINITY (1.0f / 0.0f)
 #define NAN (0.0f / 0.0f)
@@ -34,9 +34,19 @@ using uintptr_t = unsigned long;
 #define INT32_MAX INT_MAX
 #define INT32_MIN INT_MIN
 #define UINT32_MAX UINT_MAX
-#define INT64_MAX 0x7fffffffffffffffL
+#define INT64_MAX 0x7fffffffffffffffLL
 #define INT64_MIN (-INT64_MAX - 1)
-#define UINT64_MAX 0xffffffffffffffffUL
+#define UINT64_MAX 0xffffffffffffffffULL
+
+// Under nvcc on Linux, int64_t is long, and these mix with size_t.
+#define ACTLAB_MIXED(name)                                                                        \
+  __device__ inline size_t name(int64_t a, size_t b) { return name(size_t(a), b); }               \
+  __device__ inline size_t name(size_t a, int64_t b) { return name(a, size_t(b)); }               \
+  __device__ inline int64_t name(int64_t a, long b) { return name(a, int64_t(b)); }               \
+  __device__ inline int64_t name(long a, int64_t b) { return name(int64_t(a), b); }
+ACTLAB_MIXED(min)
+ACTLAB_MIXED(max)
+#undef ACTLAB_MIXED
 
 namespace std {
 

@@ -44,10 +44,8 @@ def _parameter(name: str, spelled: str) -> Parameter:
     is_pointer, is_constant = spelled.endswith("*"), spelled.endswith(("const*", "const volatile*"))
     base = re.sub(r"( const)?( volatile)?\*$", "", spelled)
     element = base if base in _DTYPES or not is_pointer else re.sub(r"[1-4]$", "", base)
-    readable = f"{'const ' * is_constant}{base}{'*' * is_pointer}".replace(
-        "unsigned long", "uint64_t", base == "unsigned long"
-    )
-    readable = readable.replace("long", "int64_t", base == "long")
+    usual = {"long": "int64_t", "unsigned long": "uint64_t"}.get(base.replace("long long", "long"), base)
+    readable = f"{'const ' * is_constant}{usual}{'*' * is_pointer}"
     dtype = _DTYPES.get(_VECTOR_ELEMENTS.get(element, element))
     return Parameter(name, readable, dtype, is_pointer, is_pointer and not is_constant)
 

@@ -8,6 +8,7 @@ import torch
 
 from ..common.cpp_text import apply_edits, code_only, partner
 from ..common.errors import BuildError
+from .declarations import parameter_names
 from .source import Source
 
 _LIBRARY = re.compile(r"\b(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?\s*\(\s*(\w+)")
@@ -38,6 +39,8 @@ def check_schemas(source: Source) -> None:
                 continue
             line = code.count("\n", 0, start) + 1
             mistake = _mistake(name, schema) or (f"registers the operator {name} twice" if name in seen else None)
+            if not mistake and "ACTIVATION" in match[0]:
+                mistake = _swapped_names(name, schema, code)
             if mistake:
                 raise BuildError(f"{source.name} {mistake}\n{source.quote(file, line)}", line=source.line(file, line))
             seen |= {name} - {""}
@@ -50,6 +53,16 @@ def _mistake(name: str, schema: str) -> str | None:
         torch._C.parse_schema(name + schema)
     except (RuntimeError, IndexError, ValueError) as error:
         return f"does not build: PyTorch cannot read the schema: {str(error).strip().splitlines()[0].rstrip(':')}"
+    return None
+
+
+def _swapped_names(name: str, schema: str, code: str) -> str | None:
+    """Arguments reach a formula by position, so the same names in another order are surely a slip."""
+    head = re.search(rf"\b{name}\s*\(([^()]*)\)\s*{{", code)
+    own = list(parameter_names(head[1])) if head else []
+    declared = [one.name for one in torch._C.parse_schema(name + schema).arguments]
+    if own != declared and sorted(own) == sorted(declared):
+        return f"defines {name}({', '.join(own)}), but its schema has ({', '.join(declared)}): give both one order"
     return None
 
 

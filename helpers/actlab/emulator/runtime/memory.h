@@ -67,7 +67,9 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
     fail_anywhere("out-of-bounds", std::string(is_write ? "wrote" : "read") + " an address that is near no tensor " +
                               "(a null or host pointer, or a wild index)", instruction);
   }
-  fail_anywhere("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + length_of(*nearest),
+  const bool is_dynamic = running && nearest == &shared.front();
+  const char* cure = is_dynamic ? ": the launch gives its size in bytes, after the grid and the block" : "";
+  fail_anywhere("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + length_of(*nearest) + cure,
                 instruction);
 }
 
