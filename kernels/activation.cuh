@@ -26,7 +26,9 @@ struct Schema {
     return count;
   }
 
-  constexpr int tensors_before(int number) const { return number == 0 ? 0 : tensors_before(number - 1) + (type(number - 1) == "Tensor"); }
+  constexpr int tensors_before(int number) const {
+    return number == 0 ? 0 : tensors_before(number - 1) + (type(number - 1) == "Tensor");
+  }
 };
 
 // Stands for a schema's float, which C++ would silently cut down to an int.
@@ -51,10 +53,12 @@ struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>
   template <int i> static constexpr bool is_bool = schema.type(i) == "bool";
   template <int i> static constexpr bool is_whole = schema.type(i) == "int" || is_bool<i>;
   template <int i>
-  using Argument = std::conditional_t<(input<i> >= 0), Tensor,
-                                      std::conditional_t<is_bool<i>, bool, std::conditional_t<is_whole<i>, int64_t, double>>>;
+  using Number = std::conditional_t<is_bool<i>, bool, std::conditional_t<is_whole<i>, int64_t, double>>;
   template <int i>
-  using Strictly = std::conditional_t<(input<i> >= 0), dual::Dual<float, 0>, std::conditional_t<is_whole<i>, int64_t, OnlyReal>>;
+  using Argument = std::conditional_t<(input<i> >= 0), Tensor, Number<i>>;
+  template <int i>
+  using Strictly =
+      std::conditional_t<(input<i> >= 0), dual::Dual<float, 0>, std::conditional_t<is_whole<i>, int64_t, OnlyReal>>;
   static_assert(!std::is_void_v<decltype(Function::template actlab_result<dual::Dual<float, 0>>(Strictly<I>()...))>,
                 "the formula does not fit its schema: a Tensor there is a Real, and a float cannot be an int");
   template <class T>
@@ -88,7 +92,8 @@ struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>
   static auto backward(Tensor grad_y, Argument<I>... arguments) {
     const Call call(arguments...);
     const Tensor first = output_for({call.x[K]...});
-    REQUIRE(grad_y.sizes().equals(first.sizes()), "expected grad_y of shape " + shape_name(first) + ", got " + shape_name(grad_y));
+    REQUIRE(grad_y.sizes().equals(first.sizes()),
+            "expected grad_y of shape " + shape_name(first) + ", got " + shape_name(grad_y));
     const Tensor x[] = {in_dtype(*call.x[K], first.scalar_type())...}, incoming = in_dtype(grad_y, first.scalar_type());
     const Tensor gradients[] = {(K == 0 ? first : output_like(first))...};
     dispatch(first, [&](auto type) {

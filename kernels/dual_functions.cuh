@@ -9,7 +9,7 @@
 
 namespace actlab::dual {
 
-__device__ inline float logistic(float x) { return actlab::reciprocal_approx(1 + actlab::exp2_approx(x * -1.44269504f)); }
+__device__ inline float logistic(float x) { return reciprocal_approx(1 + exp2_approx(x * -1.44269504f)); }
 __device__ inline double logistic(double x) { return 1 / (1 + ::exp(-x)); }
 
 // The library's pow takes some fifty instructions. A constant exponent leaves only one of these cases.

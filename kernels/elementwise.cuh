@@ -52,7 +52,7 @@ inline void require_same_layout(const Tensor& grad_y, const Tensor& x, ScalarTyp
     return "shape " + shape_name(tensor) + " and strides (" + strides + (tensor.dim() == 1 ? ",)" : ")");
   };
   REQUIRE(same, "expected grad_y like y, with its dtype, " + layout(x) + ", got " + dtype_name(grad_y) + " of " +
-                    layout(grad_y) + ": pass torch.empty_like(y).copy_(grad_y)");
+                    layout(grad_y) + ": use torch.empty_like(y).copy_(grad_y)");
 }
 
 // grad_x = gradient(grad_y, x).

@@ -16,7 +16,8 @@ void launch_loop(Formula formula, Output output, const Tensor& y, Inputs... x) {
   const int64_t n = y.numel();
   if (n == 0) return;
   const unsigned blocks = blocks_for(n, threads_per_block * pack_size_of<Output>);
-  elementwise_kernel<<<blocks, threads_per_block, 0, current_stream(y)>>>(formula, output, n, (x.aligned() && ...), x...);
+  elementwise_kernel<<<blocks, threads_per_block, 0, current_stream(y)>>>(
+      formula, output, n, (x.aligned() && ...), x...);
 }
 
 // Neighbouring dimensions that x crosses in equal steps count as one. If too many are left, x becomes a copy.

@@ -76,7 +76,8 @@ inline ScalarType common_dtype(std::initializer_list<const Tensor*> tensors) {
     dispatch(*x, [](auto) {});
     if (has_dimensions && x->dim() == 0) continue;
     const ScalarType own = x->scalar_type(), other = common.value_or(own);
-    common = own == other ? own : own == ScalarType::Double || other == ScalarType::Double ? ScalarType::Double : ScalarType::Float;
+    const bool has_double = own == ScalarType::Double || other == ScalarType::Double;
+    common = own == other ? own : has_double ? ScalarType::Double : ScalarType::Float;
   }
   return *common;
 }
@@ -86,7 +87,7 @@ inline Tensor output_for(std::initializer_list<const Tensor*> tensors) {
   const Numbers shape = broadcast_shape(tensors);
   const ScalarType dtype = common_dtype(tensors);
   for (const Tensor* x : tensors) {
-    if (x->sizes().equals(shape) && is_dense(*x)) return allocate(*x, dtype, x->dim(), shape.data(), x->strides().data());
+    if (x->sizes().equals(shape) && is_dense(*x)) return output_like(*x, dtype);
   }
   return allocate_contiguous(**tensors.begin(), dtype, shape);
 }

@@ -1,4 +1,4 @@
-// Where the elementwise loop writes: to a plain pointer, or to several at once, as a backward pass does.
+// Where the elementwise loop writes: to a plain pointer, or to several at once, as backward does.
 #pragma once
 
 #include "packs.cuh"

@@ -99,7 +99,7 @@ inline Tensor allocate(const Tensor& x, ScalarType dtype, int64_t rank, const in
 
 // An output with the shape and the memory order of a dense x.
 inline Tensor output_like(const Tensor& x, ScalarType dtype) {
-  REQUIRE(is_dense(x), "output_like needs a dense tensor: pass it dense(x)");
+  REQUIRE(is_dense(x), "output_like needs a dense tensor: give it dense(x)");
   return allocate(x, dtype, x.dim(), x.sizes().data(), x.strides().data());
 }
 
@@ -177,7 +177,7 @@ struct OperatorCall<Name, function> {
 // Makes a host function a PyTorch operator. actlab gives each build a namespace of its own in
 // place of `my_kernels`; in another project the operators appear under torch.ops.my_kernels.
 #ifdef __CUDA_ARCH__
-#define ACTLAB_OPERATOR(name, schema)  // nothing for nvcc's pass over the device code
+#define ACTLAB_OPERATOR(name, schema)  // nothing for nvcc's run over the device code
 #else
 #define ACTLAB_OPERATOR(name, schema) ACTLAB_REGISTER(name, schema, name)
 // The variable tells ACTLAB_ACTIVATION that a backward is written by hand.
