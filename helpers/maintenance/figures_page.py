@@ -65,7 +65,11 @@ def _own_code_section() -> str:
     record = json.loads(own_code.RECORD.read_bytes())
     waits = " and ".join(f"{seconds} s {where}" for where, seconds in record["waits"].items())
     rows = [
-        [f"`{value}`" if isinstance(value, str) else str(value) for value in row.values()] for row in record["formulas"]
+        [
+            f"`{value}`" if isinstance(value, str) else f"{value:.{1 if name.endswith('(s)') else 3}f}"
+            for name, value in row.items()
+        ]
+        for row in record["formulas"]
     ]
     parts = [
         "### Your own code",

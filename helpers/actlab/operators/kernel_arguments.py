@@ -13,6 +13,7 @@ from torch import Tensor
 from ..compiler import nvrtc, toolchain
 from ..compiler.kernels import ARGUMENT_BYTES
 from ..compiler.parameters import Parameter
+from .shapes import is_dense
 
 
 def device_without_tensors() -> torch.device:
@@ -57,16 +58,12 @@ def _address(parameter: Parameter, value: Any, device: torch.device) -> bytes:
         raise ValueError(f"takes a strided tensor on cuda or cpu, got a {_name(value.layout)} one on {value.device}")
     if value.device != device:
         raise ValueError(f"is on {value.device}, and the first tensor on {device}: all must be on one device")
-    if not (value.is_contiguous() or _is_dense(value)) or value.is_neg():
+    if not is_dense(value) or value.is_neg():
         raise ValueError(
             f"is a view with gaps or repeats (shape {tuple(value.shape)}, strides {value.stride()}), and a kernel sees "
             f"only memory: pass {parameter.name}.contiguous()"
         )
     return struct.pack("Q", value.data_ptr())
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous()
 
 
 def _number(parameter: Parameter, value: Any) -> bytes:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from .definition import Definition, is_tensor
 from .gradients import as_tuple, gradient_places, laid_out
@@ -31,10 +30,14 @@ def broadcast(*arguments: Any) -> Tensor:
         raise RuntimeError(f"expected float32, float16, bfloat16 or float64, got {str(other).removeprefix('torch.')}")
     whole = torch.broadcast_tensors(*tensors)[0]
     dtype = functools.reduce(torch.promote_types, [one.dtype for one in tensors if one.dim() or not whole.dim()])
-    like = next(
-        (one for one in tensors if one.shape == whole.shape and is_non_overlapping_and_dense_or_false(one)), None
-    )
+    like = next((one for one in tensors if one.shape == whole.shape and is_dense(one)), None)
     return whole.new_empty(whole.shape, dtype=dtype) if like is None else torch.empty_like(like, dtype=dtype)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return (
+        tensor.is_contiguous() or tensor.permute(sorted(range(tensor.dim()), key=tensor.stride)[::-1]).is_contiguous()
+    )
 
 
 def broadcast_gradients(grad_y: Tensor, *arguments: Any) -> Any:

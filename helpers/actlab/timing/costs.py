@@ -17,7 +17,7 @@ from ..compiler.project import Project
 from ..compiler.source import Source
 from ..course import location
 from ..operators.library import library_for
-from ..operators.packaged import packaged, packaged_source
+from ..operators.packaged import packaged_source
 
 _CPU = torch.device("cpu")
 _TIME_A_LOAD = """
@@ -34,7 +34,8 @@ print(time.perf_counter() - start)
 def measure_costs(task: tasks.Task) -> dict[str, float]:
     costs = {}
     for device in dict.fromkeys([toolchain.device(), _CPU]):
-        packaged(task.name, device)  # what every file shares is built once, and is no part of a rebuild
+        # What every file shares is built once, and is no part of a rebuild.
+        library_for(Project((packaged_source(task.name),)), device, checked=False)
         edited = Source.from_text("edited.cu", f"{packaged_source(task.name).text}\n// {uuid.uuid4()}")
         compiler = "nvcc" if device.type == "cuda" else "host compiler"
         costs[f"rebuild, {compiler} (s)"] = _seconds(
@@ -45,8 +46,9 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
     assert task.signature
     inputs = [torch.randn(one.shape((256, 4096))) for one in task.signature.arguments]
+    unchecked = library_for(Project((packaged_source(task.name),)), _CPU, checked=False)
     for label, name in {"naive": f"{task.name}_naive", "tuned": task.name}.items():
-        operator = getattr(packaged(task.name, _CPU), name)
+        operator = getattr(unchecked, name)
         seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))
         costs[f"emulator, {label} (ns an element)"] = seconds / inputs[0].numel() * 1e9
     return {name: float(f"{value:.3g}") for name, value in costs.items()}
