@@ -123,5 +123,8 @@ def _card_section(runs: list[Results]) -> str:
     ]
     if costed := [run for run in runs if run.costs]:
         rows = [[run.task, *map(str, run.costs.values())] for run in costed]
-        parts += ["**Builds and the emulator**, on that machine's CPU:", _table(["Task", *costed[0].costs], rows)]
+        parts += [
+            "**Builds and the emulator**, on the CPU of that card's host:",
+            _table(["Task", *costed[0].costs], rows),
+        ]
     return "\n\n".join(parts)

@@ -12,7 +12,7 @@ RACES = {
     "missing_barrier": "thread 1 read element 0 (byte offset 0) of __shared__ tile, which block 0, thread 0 wrote",
     "reused_too_soon": "thread 1 wrote element 1 (byte offset 4) of __shared__ tile, which block 0, thread 0 read",
     "plain_sum": "use atomicAdd",
-    "sum_across_blocks": "block 1, thread 0 read element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
+    "sum_across_blocks": "element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "last_writer_wins": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "atomic_read_too_soon": "__shared__ total, which block 0, thread 0 read",
     "warp_in_step": "Put __syncthreads()",

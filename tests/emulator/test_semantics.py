@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import actlab
+from actlab.compiler import toolchain
 
 NAN, INF = math.nan, math.inf
 VALUES = [NAN, INF, -INF, 3e9, -3e9, 5e9, 1e19, 2e19, -2.5, 2.5, 3.5, -0.5, 0.0, 1.0, -1.0, 0.1, 300.0, -300.0, 7e4]
@@ -91,6 +92,8 @@ def differences(expression, got, wanted, values):
 
 
 def test_documented_results(library, device):
+    if device.type == "cpu" and toolchain.host_compiler().is_clang:
+        pytest.skip("clang has rules of its own for a NaN and for 8 and 16 bits")
     got = evaluate(library, device)
     wrong = {
         expression: differences(expression, [got[expression][VALUES.index(v)] for v in known], known.values(), known)

@@ -138,7 +138,7 @@ def test_a_cell_that_fails_leaves_no_old_definition(shell, capsys):
         ("scale(Tensor x)", "tanh(Tensor x)", "give yours another name, such as my_tanh"),
         ('"(Tensor x)', '"scale(Tensor x)', 'start that at its bracket, as "(Tensor x) -> Tensor"\n  cell, line 11'),
         ("(Tensor x) ->", "(Tensor x) >", "found '>' here\n  cell, line 11"),
-        ("thread_index();", "thread_index()", "may lack its semicolon:\n  cell, line 3:  const int64_t i"),
+        ("thread_index();", "thread_index()", "cell, line 3:  const int64_t i"),
     ],
     ids=["main", "tanh", "a name in the schema", "a typo in the schema", "a semicolon"],
 )

@@ -52,7 +52,7 @@ class Operator(CustomOpDef):
                 and args
                 and type(x := args[0]) is Tensor
                 and x.is_cuda
-                and not _len_torch_dispatch_stack()
+                and not (_len_torch_dispatch_stack() or current_session())
             ):
                 if not (kwargs or x.requires_grad or forward_ad._current_level >= 0):
                     if len(args) == 1:
