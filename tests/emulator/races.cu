@@ -19,6 +19,11 @@ KERNEL(reused_too_soon) {
 }
 KERNEL(plain_sum) { y[0] += x[I]; }
 KERNEL(sum_across_blocks) { if (T == 0) y[0] += x[I]; }
+KERNEL(vector_then_element) {
+  if (I < 64) reinterpret_cast<float4*>(y)[I] = reinterpret_cast<const float4*>(x)[I];
+  if (I == 255) count[0] = y[6];
+}
+KERNEL(overlapping_vectors) { reinterpret_cast<float4*>(y)[T / 2] = reinterpret_cast<const float4*>(x)[T]; }
 KERNEL(last_writer_wins) { y[T / 2] = x[I]; }
 KERNEL(atomic_read_too_soon) {
   __shared__ float total;
@@ -136,6 +141,7 @@ KERNEL(early_return) {
   ACTLAB_OPERATOR(run_##name, "(Tensor x, Tensor y, Tensor count) -> Tensor")
 
 OPERATOR(missing_barrier) OPERATOR(reused_too_soon) OPERATOR(plain_sum) OPERATOR(sum_across_blocks)
+OPERATOR(vector_then_element) OPERATOR(overlapping_vectors)
 OPERATOR(last_writer_wins) OPERATOR(atomic_read_too_soon) OPERATOR(warp_in_step) OPERATOR(syncwarp_across_warps)
 OPERATOR(shared_halves) OPERATOR(device_variable) OPERATOR(last_block_without_fence) OPERATOR(two_barriers)
 OPERATOR(skipped_barrier) OPERATOR(lane_outside_the_mask) OPERATOR(tree) OPERATOR(tree_with_syncwarp)

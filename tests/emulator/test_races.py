@@ -13,6 +13,8 @@ RACES = {
     "reused_too_soon": "thread 1 wrote element 1 (byte offset 4) of __shared__ tile, which block 0, thread 0 read",
     "plain_sum": "use atomicAdd",
     "sum_across_blocks": "element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
+    "vector_then_element": "thread 63 read element 6 (byte offset 24) of y, which block 0, thread 1 wrote",
+    "overlapping_vectors": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "last_writer_wins": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "atomic_read_too_soon": "__shared__ total, which block 0, thread 0 read",
     "warp_in_step": "Put __syncthreads()",

@@ -50,9 +50,11 @@ ACTLAB_MIXED(max)
 
 namespace std {
 
+using ::abs, ::fabs, ::fmin, ::fmax, ::min, ::max, ::floor, ::ceil, ::round, ::copysign, ::fma, ::isnan, ::isinf,
+    ::isfinite;
+using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log1p, ::sqrt, ::pow, ::sin, ::cos, ::tanh, ::erf, ::erfc, ::memcpy,
+    ::memset;
 using ::int8_t, ::uint8_t, ::int16_t, ::uint16_t, ::int32_t, ::uint32_t, ::int64_t, ::uint64_t, ::uintptr_t, ::size_t;
-using ::abs, ::fabs, ::fmin, ::fmax, ::min, ::max, ::floor, ::ceil, ::round, ::copysign, ::fma, ::isnan, ::isinf, ::isfinite;
-using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log1p, ::sqrt, ::pow, ::sin, ::cos, ::tanh, ::erf, ::erfc, ::memcpy, ::memset;
 
 template <class A, class B> constexpr bool is_same_v = false;
 template <class A> constexpr bool is_same_v<A, A> = true;

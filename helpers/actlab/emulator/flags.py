@@ -50,7 +50,7 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
         flags += ["-DEMULATOR_MENDS_CONVERSIONS", "-fsanitize=float-cast-overflow"]  # see conversions.h
         flags += ["-mno-red-zone", "-ffixed-r11", "-ffixed-xmm15"]
     flags.append("--param=tsan-distinguish-volatile=1")
-    return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1"]
+    return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1", "-fno-plt"]
 
 
 def link_flags(*, checked: bool, clang: bool) -> list[str]:

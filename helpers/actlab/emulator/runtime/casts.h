@@ -7,7 +7,8 @@
 
 #include "state.h"
 
-// Of the conversion that comes next. The compiler may have dropped that one, so every access clears this too.
+// Of the conversion that comes next. The compiler may have dropped that one, so each access to a tensor clears this
+// too.
 extern "C" {
 __attribute__((visibility("default"))) struct UnsignedCast { int64_t given, wanted; } emulator_unsigned_cast;
 }

@@ -24,7 +24,8 @@ std::string why_impossible(const Launch& launch) {
     return "a grid holds at most 2147483647 blocks along x, and 65535 along y and z";
   }
   if (launch.shared_bytes > shared_limit) {
-    return "it asks for " + std::to_string(launch.shared_bytes) + " bytes of shared memory, over " + std::to_string(shared_limit);
+    return "it asks for " + std::to_string(launch.shared_bytes) + " bytes of shared memory, over " +
+           std::to_string(shared_limit);
   }
   return "";
 }

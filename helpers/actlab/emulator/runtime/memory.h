@@ -1,6 +1,4 @@
-// Which memory a thread may touch, and the hooks that see every load and store.
-// A checked library is compiled with -fsanitize=thread but never linked with the sanitizer:
-// the compiler's calls land here instead.
+// Which memory a thread may touch.
 #pragma once
 
 #include <link.h>
@@ -43,7 +41,8 @@ int add_own_library(dl_phdr_info* library, size_t, void* code) {
   return found;
 }
 
-__attribute__((noinline)) void record(const Region& region, uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
+__attribute__((noinline)) void record(const Region& region, uintptr_t address, size_t bytes, bool is_write,
+                                      const void* instruction) {
   if (int64_t(accesses.size()) == settings.access_limit) fail("too-large", "went past the trace's limit");
   const Position& at = emulator_position;
   accesses.push_back({int64_t(launches.size()) - 1,
@@ -69,7 +68,8 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
   }
   const bool is_dynamic = running && nearest == &shared.front();
   const char* cure = is_dynamic ? ": the launch gives its size in bytes, after the grid and the block" : "";
-  fail_anywhere("out-of-bounds", describe(*nearest, address, bytes, is_write) + ", which has " + length_of(*nearest) + cure,
+  fail_anywhere("out-of-bounds",
+                describe(*nearest, address, bytes, is_write) + ", which has " + length_of(*nearest) + cure,
                 instruction);
 }
 
@@ -105,16 +105,17 @@ __attribute__((noinline)) void on_the_host(const Region& region, uintptr_t addre
 __attribute__((noinline)) void count_shared(Region& region, const void* instruction) {
   region.is_counted = true;
   if ((shared_bytes_of_block += region.bytes) <= shared_limit) return;
-  fail("bad-launch", "uses " + region.name + ", which brings its block's shared memory to " +
-                         std::to_string(shared_bytes_of_block) + " bytes, over " + std::to_string(shared_limit), instruction);
+  fail("bad-launch",
+       "uses " + region.name + ", which brings its block's shared memory to " + std::to_string(shared_bytes_of_block) +
+           " bytes, over " + std::to_string(shared_limit),
+       instruction);
 }
 
-void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
-  const uintptr_t address = uintptr_t(pointer);
+__attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t alignment, bool is_write,
+                                     const void* instruction) {
   emulator_unsigned_cast = {};
   if (!settings.checked) return;
   if (!running) return host_access(address, bytes, is_write, instruction);
-  if (address - uintptr_t(thread_stack) < stack_bytes) return;
   ++steps;
   if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
   if (ambient.front().holds(address, bytes)) return;
@@ -131,17 +132,25 @@ void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, 
   }
   for (const Range& range : ambient) {
     if (!range.holds(address, bytes)) continue;
-    if (is_write && variables.bytes == 0) variables = {range, 0, "the __device__ variables", 0}, races::give_cells(variables);
+    if (is_write && variables.bytes == 0)
+      variables = {range, 0, "the __device__ variables", 0}, races::give_cells(variables);
     if (variables.holds(address, bytes)) races::touch(variables, address, bytes, is_write, way, instruction);
     return;
   }
   outside(address, bytes, is_write, instruction);
 }
 
+// Most accesses are to a thread's own variables.
+inline void access(const void* pointer, size_t bytes, size_t alignment, bool is_write, const void* instruction) {
+  if (uintptr_t(pointer) - uintptr_t(thread_stack) >= stack_bytes)
+    check(uintptr_t(pointer), bytes, alignment, is_write, instruction);
+}
+
 // A volatile flag in global memory, written after a fence, is how blocks hand each other results.
 void volatile_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
   const auto holds_it = [&](const Region& region) { return region.holds(uintptr_t(pointer), bytes); };
-  if (running && settings.checked && (!is_write || races::has_fenced()) && std::none_of(shared.begin(), shared.end(), holds_it)) {
+  if (running && settings.checked && (!is_write || races::has_fenced()) &&
+      std::none_of(shared.begin(), shared.end(), holds_it)) {
     races::use_atomic(is_write);
     way = races::Way::atomic;
   }
@@ -207,7 +216,8 @@ void begin_block() {
 using namespace emulator;
 
 void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* name) {
-  if (!*slot) *slot = static_cast<char*>(aligned_alloc(128, (bytes / 128 + 1) * 128 + 2 * shared_margin)) + shared_margin;
+  if (!*slot)
+    *slot = static_cast<char*>(aligned_alloc(128, (bytes / 128 + 1) * 128 + 2 * shared_margin)) + shared_margin;
   const Region region{{uintptr_t(*slot), bytes}, item_bytes, {}, 0, 0, true};
   if (!running) return allocations.push_back(region), allocations.back().name = name, *slot;  // at file scope
   for (const Region& declared : shared) {
@@ -235,69 +245,11 @@ void emulator_free(void* address) {
 
 EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(); }
 
-EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name, Side side) {
+EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name,
+                                      Side side) {
   tensors.push_back({{start, bytes}, item_bytes, name, margin, 0, false, side});
 }
 
 EMULATOR_API const AccessRecord* emulator_accesses(int64_t* count) {
   return *count = int64_t(accesses.size()), accesses.data();
-}
-
-#define CALLER __builtin_return_address(0)
-
-void emulator_fence() { races::fence(); }
-
-void emulator_begin_atomic(bool compares) {
-  if (!running || !settings.checked) return;
-  races::use_atomic(true);
-  way = compares ? races::Way::compare_and_swap : races::Way::atomic;
-}
-
-void emulator_end_atomic() { way = races::Way::plain; }
-
-void* emulator_memmove(void* to, const void* from, size_t bytes) {
-  bulk_access(from, bytes, false, false, CALLER);
-  bulk_access(to, bytes, true, false, CALLER);
-  return memmove(to, from, bytes);
-}
-
-void* emulator_memset(void* to, int byte, size_t bytes) {
-  bulk_access(to, bytes, true, false, CALLER);
-  return memset(to, byte, bytes);
-}
-
-void emulator_cuda_memcpy(void* to, const void* from, size_t bytes) {
-  bulk_access(from, bytes, false, true, CALLER);
-  bulk_access(to, bytes, true, true, CALLER);
-  memmove(to, from, bytes);
-}
-
-void emulator_cuda_memset(void* to, int byte, size_t bytes) {
-  bulk_access(to, bytes, true, true, CALLER);
-  memset(to, byte, bytes);
-}
-
-#define HOOKS(bytes)                                                                                \
-  EMULATOR_API void __tsan_read##bytes(void* p) { access(p, bytes, bytes, false, CALLER); }         \
-  EMULATOR_API void __tsan_write##bytes(void* p) { access(p, bytes, bytes, true, CALLER); }         \
-  EMULATOR_API void __tsan_volatile_read##bytes(void* p) { volatile_access(p, bytes, false, CALLER); } \
-  EMULATOR_API void __tsan_volatile_write##bytes(void* p) { volatile_access(p, bytes, true, CALLER); } \
-  EMULATOR_API void __tsan_unaligned_read##bytes(void* p) { access(p, bytes, 1, false, CALLER); }   \
-  EMULATOR_API void __tsan_unaligned_write##bytes(void* p) { access(p, bytes, 1, true, CALLER); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-EMULATOR_API void __tsan_read_range(void* p, size_t bytes) { access(p, bytes, 1, false, CALLER); }
-EMULATOR_API void __tsan_write_range(void* p, size_t bytes) { access(p, bytes, 1, true, CALLER); }
-
-// Clang copies a struct with one of these, and so loses its alignment.
-#define COPY_HOOK(name)                                                \
-  EMULATOR_API void* name(void* to, const void* from, size_t bytes) {  \
-    access(from, bytes, 1, false, CALLER);                             \
-    access(to, bytes, 1, true, CALLER);                                \
-    return memmove(to, from, bytes);                                   \
-  }
-COPY_HOOK(__wrap_memcpy) COPY_HOOK(__tsan_memcpy) COPY_HOOK(__tsan_memmove)
-
-EMULATOR_API void* __tsan_memset(void* to, int byte, size_t bytes) {
-  access(to, bytes, 1, true, CALLER);
-  return memset(to, byte, bytes);
 }

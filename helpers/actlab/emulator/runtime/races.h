@@ -29,6 +29,16 @@ struct Cell {
 // Direct-mapped. A launch that touches more than this forgets its oldest addresses, and may then miss a race.
 constexpr uint64_t global_cells = 1 << 17, shared_cells = 1 << 16;
 Cell cells[global_cells + shared_cells];
+
+// 16 bytes of global memory. While a single vector access is all that has touched them, it stands for their cells.
+struct Group {
+  uint32_t tag, latest;
+  bool is_whole, was_written;
+  Record access;
+};
+constexpr uint64_t group_count = 1 << 16;
+Group groups[group_count];
+
 uint64_t next_global_cell, next_shared_cell;
 
 uint32_t now = 1, launch_time, block_time, barrier_time, fence_time;
@@ -58,14 +68,14 @@ unsigned cell_shift(const Region& region) { return region.item_bytes >= 4 ? 2 : 
 
 void give_cells(Region& region) {
   uint64_t& next = region.is_shared ? next_shared_cell : next_global_cell;
-  region.first_cell = next;
+  region.first_cell = next, region.grouping = Grouping::undecided;
   next += (region.bytes >> cell_shift(region)) + 1;
 }
 
 void begin_launch() {
   if (now > 1u << 31) {
     memset(cells, 0, sizeof cells), memset(warp_time, 0, sizeof warp_time), memset(lane_time, 0, sizeof lane_time);
-    memset(acquired_at, 0, sizeof acquired_at);
+    memset(acquired_at, 0, sizeof acquired_at), memset(groups, 0, sizeof groups);
     now = fence_time = 0;
   }
   launch_time = ++now;
@@ -172,11 +182,10 @@ __attribute__((noinline)) void suspect(const Region& region, uintptr_t address, 
   suspects.push_back(std::move(access));
 }
 
-inline void touch(const Region& region, uintptr_t address, size_t bytes, bool is_write, Way way, const void* instruction) {
+inline void touch_cells(const Region& region, size_t start, size_t bytes, bool is_write, Record access) {
   const unsigned shift = cell_shift(region);
   const uint32_t oldest = region.is_shared ? block_time : launch_time;
-  Record access{now, block_number, int32_t(static_cast<const char*>(instruction) - entry()), uint16_t(thread_number), 0, way};
-  for (size_t offset = address - region.start, end = offset + bytes, length; offset < end; offset += length) {
+  for (size_t offset = start, end = offset + bytes, length; offset < end; offset += length) {
     const size_t into_cell = offset & ((1u << shift) - 1);
     length = std::min(end - offset, (size_t(1) << shift) - into_cell);
     access.bytes = ((1u << length) - 1) << into_cell;
@@ -191,9 +200,10 @@ inline void touch(const Region& region, uintptr_t address, size_t bytes, bool is
     }
     const auto judge = [&](const Record& other, bool other_wrote) {
       // A loop around atomicCAS starts from a plain read, and is right whatever that gives.
-      const bool is_retried = other_wrote ? !is_write && other.way == Way::compare_and_swap : way == Way::compare_and_swap;
+      const bool is_retried =
+          other_wrote ? !is_write && other.way == Way::compare_and_swap : access.way == Way::compare_and_swap;
       if (conflicts(other, access, oldest) && !is_retried) {
-        suspect(region, region.start + offset, length, is_write, instruction, other, other_wrote);
+        suspect(region, region.start + offset, length, is_write, entry() + access.instruction, other, other_wrote);
       }
     };
     judge(cell.write, true);
@@ -204,6 +214,26 @@ inline void touch(const Region& region, uintptr_t address, size_t bytes, bool is
       cell.reads[!is_ordered(cell.reads[0], oldest)] = access;  // so that two different readers are kept
     }
   }
+}
+
+inline void touch(Region& region, uintptr_t address, size_t bytes, bool is_write, Way way, const void* instruction) {
+  const Record access{
+      now, block_number, int32_t(static_cast<const char*>(instruction) - entry()), uint16_t(thread_number), 0, way};
+  const size_t start = address - region.start;
+  // A launch that starts on a tensor with single elements most likely goes on so, and groups would only cost time.
+  if (region.grouping == Grouping::undecided)
+    region.grouping = bytes == 16 && !region.is_shared ? Grouping::on : Grouping::off;
+  for (size_t offset = start / 16 * 16; region.grouping == Grouping::on && offset < start + bytes; offset += 16) {
+    const uint64_t number = region.first_cell + offset / 16;
+    Group& group = groups[number % group_count];
+    const bool is_fresh = group.tag != uint32_t(number) || group.latest < launch_time;
+    if (is_fresh && bytes == 16 && start % 16 == 0) {
+      return void(group = {uint32_t(number), now, true, is_write, access});
+    }
+    if (!is_fresh && group.is_whole) touch_cells(region, offset, 16, group.was_written, group.access);
+    group.tag = uint32_t(number), group.latest = now, group.is_whole = false;
+  }
+  touch_cells(region, start, bytes, is_write, access);
 }
 
 }  // namespace emulator::races

@@ -21,6 +21,8 @@ struct Range {
 
 enum class Side { either, gpu, host, host_argument };  // as in sides.py
 
+enum class Grouping { undecided, on, off };  // see races.h
+
 struct Region : Range {
   size_t item_bytes;  // 0 where the type is not known
   std::string name;
@@ -29,6 +31,7 @@ struct Region : Range {
   bool is_shared = false;
   Side side = Side::gpu;
   bool is_counted = false;  // towards its block's shared memory
+  Grouping grouping = Grouping::undecided;
 };
 
 int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(address - region.start); }
@@ -36,7 +39,8 @@ int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(addr
 std::string describe(const Region& region, uintptr_t address, size_t bytes, bool is_write) {
   const int64_t offset = offset_in(region, address), item = int64_t(region.item_bytes);
   const std::string verb = is_write ? "wrote " : "read ";
-  if (item == 0) return verb + std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
+  if (item == 0)
+    return verb + std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
   const int64_t first = (offset < 0 ? offset - item + 1 : offset) / item, count = int64_t(bytes / item);
   const std::string elements = count > 1
       ? "elements " + std::to_string(first) + " to " + std::to_string(first + count - 1)

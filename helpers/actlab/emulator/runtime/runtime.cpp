@@ -7,6 +7,7 @@
 #include "regions.h"
 #include "races.h"
 #include "memory.h"
+#include "access_hooks.h"
 #include "scheduler.h"
 #include "launch.h"
 #include "output.h"

@@ -149,13 +149,15 @@ void note_departure(Thread& thread, const void* barrier) {
   if (!places.second || thread.barrier == barrier || departures_seen.size() == 64) return;
   if (std::find(departures_seen.begin(), departures_seen.end(), places) != departures_seen.end()) return;
   departures_seen.push_back(places);
-  departures.push_back({place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads});
+  departures.push_back(
+      {place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads});
 }
 
 void release_barrier() {
   barrier_votes = 0;
   races::pass_barrier();
-  const Thread* first = std::find_if(threads, threads + thread_count, [](const Thread& one) { return one.state != State::ended; });
+  const Thread* first =
+      std::find_if(threads, threads + thread_count, [](const Thread& one) { return one.state != State::ended; });
   for (int t = 0; t < thread_count; ++t) {
     if (threads[t].state == State::ended) {
       if (threads[t].last_access) note_departure(threads[t], first->barrier);
@@ -237,11 +239,13 @@ int emulator_barrier(bool vote) {
 Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source) {
   if (running && settings.checked && source >= 0 && !(mask >> source & 1)) {
     char text[96];
-    snprintf(text, sizeof text, "shuffles from lane %d, which is not in its mask 0x%08x, and so gets any value", source, mask);
+    snprintf(text, sizeof text, "shuffles from lane %d, which is not in its mask 0x%08x, and so gets any value", source,
+             mask);
     fail("deadlock", text, __builtin_return_address(0));
   }
   if (running && !(mask >> (current - threads) % 32 & 1)) {
-    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out", __builtin_return_address(0));
+    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out",
+         __builtin_return_address(0));
   }
   return received[&wait_at(State::at_warp, mask, value) - threads];
 }
@@ -250,8 +254,10 @@ bool emulator_in_kernel() { return running; }
 
 void emulator_enter_kernel(const char* name, unsigned most_threads) {
   if (running && most_threads && unsigned(thread_count) > most_threads) {
-    fail("bad-launch", "is one of " + std::to_string(thread_count) + " in its block, and the kernel's __launch_bounds__ allow " +
-                           std::to_string(most_threads), __builtin_return_address(0));
+    fail("bad-launch",
+         "is one of " + std::to_string(thread_count) + " in its block, and the kernel's __launch_bounds__ allow " +
+             std::to_string(most_threads),
+         __builtin_return_address(0));
   }
   if (running) return;
   const std::string kernel = name;

@@ -76,7 +76,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
 }
 
 // Hints and estimates, which only tune a launch.
-enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
+enum cudaFuncCache {
+  cudaFuncCachePreferNone,
+  cudaFuncCachePreferShared,
+  cudaFuncCachePreferL1,
+  cudaFuncCachePreferEqual
+};
 template <class Kernel>
 cudaError_t cudaFuncSetCacheConfig(Kernel, cudaFuncCache) { return cudaSuccess; }
 inline cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
@@ -96,7 +101,9 @@ cudaError_t cudaMalloc(T** address, size_t bytes) {
   *address = static_cast<T*>(emulator_malloc(bytes));
   return *address ? cudaSuccess : cudaErrorMemoryAllocation;
 }
-inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = EMULATOR_MEMORY_BYTES, cudaSuccess; }
+inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return *free = *total = EMULATOR_MEMORY_BYTES, cudaSuccess;
+}
 inline cudaError_t cudaFree(void* address) { return emulator_free(address), cudaSuccess; }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
   return emulator_cuda_memset(to, byte, bytes), cudaSuccess;
