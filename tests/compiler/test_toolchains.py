@@ -43,6 +43,16 @@ def test_a_card_that_nvcc_cannot_build_for_is_named_and_not_used(card, capabilit
         actlab.device()
 
 
+@pytest.mark.nvcc
+def test_without_nvcc_a_gpu_is_told_what_it_can_run(card, monkeypatch, capsys, caplog):
+    card((8, 6))
+    monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
+    toolchain._say_once.cache_clear()
+    assert (actlab.device().type, main(["doctor"])) == ("cpu", 0)
+    for text in (caplog.text, capsys.readouterr().out):
+        assert "install" in text and "Kernels alone, launched as kernel[grid, block](...), need no nvcc" in text
+
+
 @pytest.mark.parametrize(
     ("cuda", "command"),
     [

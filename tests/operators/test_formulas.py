@@ -192,6 +192,7 @@ def test_four_tensors_and_every_kind_of_number(device):
         ("return gate *", "float s = gate; return s *", r"cell, line 3(.|\n)*declare what depends on a tensor as Real"),
         (", float beta=1.0", "", r"does not fit its schema(.|\n)*cell, line 4"),
         ('"(Tensor gate', '"(float gate', "starts with a Tensor"),
+        ("template", "template <class R> R my_gate_backward(R g) { return g; }\ntemplate", "does not register it"),
         ("up, float beta)", "up, int beta)", "a float cannot be an int"),
         (
             "Real gate, Real up",
@@ -199,7 +200,14 @@ def test_four_tensors_and_every_kind_of_number(device):
             r"my_gate\(up, gate, beta\), but its schema has \(gate, up, beta\)",
         ),
     ],
-    ids=["a float in between", "a schema that does not fit", "no tensor first", "an int for a float", "swapped names"],
+    ids=[
+        "a float in between",
+        "a schema that does not fit",
+        "no tensor first",
+        "an unused backward",
+        "an int for a float",
+        "swapped names",
+    ],
 )
 def test_a_mistake_in_a_formula(old, new, message, without_gpu):
     with pytest.raises(BuildError, match=message):

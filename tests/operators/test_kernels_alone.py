@@ -18,6 +18,7 @@ from actlab.compiler.project import Project
 from actlab.compiler.source import Source
 from actlab.notebook import exercise, ptx
 from actlab.notebook.magic import build_cell
+from releases import RELEASES, course_of
 from support import scaling_source
 
 CELL = """#include <cmath>
@@ -166,8 +167,9 @@ def test_autograd_notices_a_write_and_compile_steps_around_a_launch(cell, device
     assert torch.compile(doubling(cell["scale"]), backend="eager")(x).tolist() == [2] * 4
 
 
-def test_a_file_gives_kernels_that_pickle(tmp_path, device):
-    source = "__global__ void fill(int64_t* y, int64_t value) { y[threadIdx.x] = value; }"
+@pytest.mark.parametrize("first_line", ["", '#include "elementwise.cuh"\n'])
+def test_a_file_gives_kernels_that_pickle(tmp_path, device, first_line):
+    source = first_line + "__global__ void fill(int64_t* y, int64_t value) { y[threadIdx.x] = value; }"
     (tmp_path / "mine.cu").write_text(source)
     library, y = actlab.load(tmp_path / "mine.cu"), torch.zeros(2, dtype=torch.long, device=device)
     pickle.loads(pickle.dumps(copy.deepcopy(library.fill)))[1, 2](y, 1 << 40)
@@ -186,6 +188,17 @@ def test_a_file_gives_kernels_that_pickle(tmp_path, device):
 def test_a_build_error(source, message):
     with pytest.raises(BuildError, match=message):
         build_cell(source)
+
+
+def test_in_a_course_copy_that_was_never_renewed(tmp_path, monkeypatch, without_gpu):
+    (tmp_path / "kernels").mkdir()
+    for name, text in course_of(RELEASES[0]).items():
+        if name.startswith("kernels/"):
+            (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    y = torch.zeros(2)
+    build_cell("__global__ void k(float* y) { y[thread_index()] = 1; }")["k"][2, 1](y)
+    assert y.tolist() == [1, 1]
 
 
 needs_nvrtc = pytest.mark.skipif(not nvrtc.version(), reason="needs NVRTC")

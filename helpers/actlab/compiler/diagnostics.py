@@ -69,7 +69,7 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
             yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
         if (macro := re.match(r"\s*ACTLAB_OPERATOR\s*\(\s*(\w+)", lines[-1])) and _is_a_function_of_cuda(macro[1]):
             yield f"C++ has a function named {macro[1]} already: give yours another name, such as my_{macro[1]}."
-        if "actlab::dual::Dual" in first_error(log):
+        if "actlab::dual::Dual" in first_error(log) and not formula:
             yield _OF_FORMULAS
         before = next((place for place in range(number - 1, 0, -1) if lines[place - 1].strip()), None)
         if before and _UNFINISHED.fullmatch(lines[before - 1].strip()) and re.match(r"\s*[\w}]", lines[-1]):

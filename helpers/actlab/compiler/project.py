@@ -4,12 +4,13 @@ import enum
 import functools
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from . import declarations, toolchain
-from .source import Source
+from .source import Source, read_text
 
 
 class Target(enum.Enum):
@@ -72,6 +73,18 @@ class Project:
             name: tuple(Source(**one) for one in plain[name]) for name in ("sources", "host_sources")
         }
         return cls(**plain | sources)
+
+
+def of_device_code(name: str, text: str, header_folders: Sequence[Path]) -> Project | None:
+    """None if the text has host code. Including the course's usual header is none: it gets the device's part."""
+    text = re.sub(r'#\s*include\s*"elementwise.cuh"', '#include "packs.cuh"', text)
+    project = Project((Source.from_text(name, text, header_folders),))
+    return project if project.is_device_only else None
+
+
+def of_file(path: Path, header_folders: Sequence[Path]) -> Project:
+    alone = of_device_code(path.name, read_text(path), [path.parent, *header_folders])
+    return alone or Project((Source.from_file(path, header_folders),))
 
 
 @functools.lru_cache(maxsize=64)

@@ -40,7 +40,7 @@ def check_schemas(source: Source) -> None:
             line = code.count("\n", 0, start) + 1
             mistake = _mistake(name, schema) or (f"registers the operator {name} twice" if name in seen else None)
             if not mistake and "ACTIVATION" in match[0]:
-                mistake = _swapped_names(name, schema, code)
+                mistake = _swapped_names(name, schema, code) or _unused_backward(name, schema, code)
             if mistake:
                 raise BuildError(f"{source.name} {mistake}\n{source.quote(file, line)}", line=source.line(file, line))
             seen |= {name} - {""}
@@ -64,6 +64,16 @@ def _swapped_names(name: str, schema: str, code: str) -> str | None:
     if own != declared and sorted(own) == sorted(declared):
         return f"defines {name}({', '.join(own)}), but its schema has ({', '.join(declared)}): give both one order"
     return None
+
+
+def _unused_backward(name: str, schema: str, code: str) -> str | None:
+    """The derived one would silently take its place."""
+    mentions = re.findall(rf"\b{name}_backward\b(\s*\([^()]*\)\s*{{)?", code)
+    if len(mentions) != 1 or not mentions[0]:
+        return None
+    macro = "ACTLAB_OPERATOR" if re.search(r"\bTensor\b", mentions[0]) else "ACTLAB_ACTIVATION"
+    own = schema.strip().replace("(", "(Tensor grad_y, ", 1)
+    return f'defines {name}_backward, but does not register it. To use it, add {macro}({name}_backward, "{own}")'
 
 
 def _in_registration(code: str, position: int) -> bool:

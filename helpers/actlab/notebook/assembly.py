@@ -7,8 +7,7 @@ from typing import Any
 from ..common.errors import with_short_errors
 from ..compiler import nvcc, nvrtc, toolchain
 from ..compiler.parameters import demangled
-from ..compiler.project import Project
-from ..compiler.source import Source
+from ..compiler.project import of_file
 from ..course import location
 from ..emulator import card
 from ..operators.kernel import Kernel
@@ -23,7 +22,7 @@ def ptx(file: Any, kernel: str | None = None, matching: str = "") -> Excerpt:
     `file` is a file's name, a kernel or an operator. `kernel` picks one of several kernels there.
     """
     if isinstance(file, str | Path):
-        project = Project((Source.from_file(location.kernel_file(file), [location.current() / "kernels"]),))
+        project = of_file(location.kernel_file(file), [location.current() / "kernels"])
     elif isinstance(file, Kernel | LoadedOperator):
         project, kernel = file.extension.project, kernel or (file.__name__ if isinstance(file, Kernel) else None)
     else:

@@ -7,31 +7,31 @@ from typing import Any, NoReturn
 from ..common.cpp_text import code_only
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import registration
-from ..compiler.project import Project
+from ..compiler.project import Project, of_device_code
 from ..compiler.source import Source
 from ..course import location
 from ..operators.library import LoadedKernel, LoadedOperator, ModuleFunction, library_for
 
-# Each takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
-_FOR_OPERATORS = '#include "elementwise.cuh"\n'
-_FOR_KERNELS = '#include "packs.cuh"\n'
+# It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
+_FIRST_LINE = '#include "elementwise.cuh"\n'
 
 
 def build_cell(cell: str) -> dict[str, Any]:
     """The cell's operators by name or, if it has no host code, its kernels. On the emulator they run with checks."""
+    return library_for(_project(cell), checked=True)._members
+
+
+def _project(cell: str) -> Project:
     folders = [location.current() / "kernels", Path.cwd()]
-
-    def project(first_line: str, *first_folders: Path) -> Project:
-        return Project((Source.from_text("cell", first_line + cell, [*first_folders, *folders]),))
-
-    chosen = project("\n")  # a classic extension brings its own Tensor, which would clash with a first line's
-    if chosen.is_device_only:
-        chosen = project(_FOR_KERNELS)
-        if not chosen.is_device_only:  # in an older copy of the course, that header includes PyTorch
-            chosen = project(_FOR_KERNELS, location.PACKAGED / "kernels")
-    elif not chosen.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
-        chosen = project(_FOR_OPERATORS)
-    return library_for(chosen, checked=True)._members
+    if of_device_code("cell", cell, folders):
+        # In an older copy of the course, even the device's headers include PyTorch.
+        for first in ([], [location.PACKAGED / "kernels"]):
+            if project := of_device_code("cell", _FIRST_LINE + cell, [*first, *folders]):
+                return project
+    alone = Project((Source.from_text("cell", "\n" + cell, folders),))
+    if alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
+        return alone  # a classic extension brings its own Tensor, which would clash with that of the first line
+    return Project((Source.from_text("cell", _FIRST_LINE + cell, folders),))
 
 
 def _names_in(cell: str) -> list[str]:

@@ -14,7 +14,7 @@ import torch
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import declarations, loader, toolchain
 from ..compiler.extension import BuiltFunction, Extension
-from ..compiler.project import Project
+from ..compiler.project import Project, of_file
 from ..compiler.source import Source, digest
 from ..course import location
 from . import shapes
@@ -32,7 +32,7 @@ def load(name_or_path: str | Path) -> "Library":
     Call it again after an edit, of a header too, to get the new code.
     """
     path = location.kernel_file(name_or_path)
-    return library_for(Project((Source.from_file(path, [location.current() / "kernels"]),)))
+    return library_for(of_file(path, [location.current() / "kernels"]))
 
 
 _libraries: dict[tuple[Project, bool], "Library"] = {}  # an operator can be registered only once
@@ -52,7 +52,7 @@ def library_for(project: Project, device: torch.device | None = None, *, checked
             f"{project.name} builds, but registers no operator, and a main() is never run. Write a function that "
             "takes and returns a Tensor, and end with a line such as\n"
             '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")\n'
-            "Or keep only the kernels, with no host code or header, and launch them from Python."
+            "Or keep only the kernels, with no host code, and launch them from Python."
         )
     key = project, extension.checked
     if key not in _libraries:
