@@ -69,3 +69,9 @@ def test_both_lines_are_quoted(name, lines):
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_kernel_stays_quiet(name, device):
     assert run(name, device)[0] == 256 * 257 / 2
+
+
+def test_a_race_leaves_nothing_behind_for_an_unchecked_launch():
+    with pytest.raises(KernelError):
+        run("last_writer_wins")
+    assert actlab.functional.relu(-torch.ones(3)).tolist() == [0, 0, 0]

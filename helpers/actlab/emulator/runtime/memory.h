@@ -186,6 +186,7 @@ void bulk_access(const void* pointer, size_t bytes, bool is_write, bool by_cuda,
 }  // namespace
 
 void begin_launch(const Launch& launch) {
+  races::suspects.clear();  // a launch that failed may have left some
   if (!settings.checked) return;
   ambient = {{uintptr_t(launch.closure), launch.closure_bytes},
              {uintptr_t(&emulator_position), sizeof emulator_position}};

@@ -81,7 +81,7 @@ void begin_launch() {
   launch_time = ++now;
   next_global_cell = 0;
   has_partial_warps = false;
-  released.clear(), suspects.clear();
+  released.clear();
 }
 
 void begin_block() {
