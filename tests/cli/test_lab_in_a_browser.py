@@ -69,7 +69,7 @@ def test_a_learner_runs_lesson_1_and_solves_an_exercise(address, page):
     notebook.get_by_text("y[64] was never written").wait_for(timeout=10 * MINUTES)
     assert notebook.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count() == 0
 
-    relu6 = next(exercises())
+    relu6 = next(one for one in exercises() if one.name == "01-relu6")
     editor = notebook.locator(".jp-CodeCell .cm-content", has_text="relu6_kernel")
     editor.click()
     page.keyboard.press("Control+a")
