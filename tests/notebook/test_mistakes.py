@@ -149,6 +149,7 @@ def test_a_build_error_says_what_to_do(shell, capsys, old, new, message):
     assert message in text and "Traceback" not in text
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="it prints the error, and does not abort")
 def test_no_registration_aborts_python(without_gpu):
     source = '#define SCHEMA "f(Tensor x, ) ->"\nSTABLE_TORCH_LIBRARY(mine, m) { m.def(SCHEMA); m.def(SCHEMA); }'
     with pytest.raises(

@@ -262,6 +262,7 @@ def test_a_backward_of_the_wrong_form_is_named(ops, device):
         ops["lacks_x"](a).sum().backward()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="Dynamo cannot trace a local Function's closure")
 def test_a_function_of_ones_own_compiles_with_both_parts(device):
     relu = actlab.load("relu")
 
