@@ -22,6 +22,10 @@ class Finding:
     wanted: str | None = None
 
 
+def explanation(finding: Finding) -> str:
+    return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause]))
+
+
 @dataclass(repr=False)
 class Report:
     candidate: str
@@ -65,8 +69,7 @@ class Report:
     def __repr__(self) -> str:
         lines = [self._headline(), *([textwrap.indent(self.unjudged, "  ")] if self.unjudged else [])]
         for finding in self._ranked():
-            details = filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause])
-            lines += ["", f"  {finding.level}: {finding.kind}", textwrap.indent("\n".join(details), "    ")]
+            lines += ["", f"  {finding.level}: {finding.kind}", textwrap.indent(explanation(finding), "    ")]
         lines += ["", *self.speed] if self.speed else []
         lines += ["", f"Not tried here: {'; '.join(self.not_tried)}."] if self.not_tried else []
         return printable("\n".join(lines))

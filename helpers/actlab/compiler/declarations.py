@@ -55,6 +55,10 @@ def kernels_in(text: str) -> list[Declaration]:
     ]
 
 
+def launchable_in(text: str) -> list[Declaration]:
+    return [one for one in kernels_in(text) if not one.obstacle]
+
+
 def _namespaces(code: str, position: int) -> list[str]:
     opened = re.compile(r"\bnamespace\s+([\w:]+)\s*{").finditer(code, 0, position)
     return [match[1] for match in opened if (partner(code, match.end() - 1) or 0) > position]

@@ -33,7 +33,7 @@ class BuiltKernel:
 
 def entry_points(text: str) -> str:
     """What a build for the emulator adds to the source, for Python to call."""
-    kernels = (one for one in declarations.kernels_in(text) if not one.obstacle)
+    kernels = declarations.launchable_in(text)
     return "".join(f'\n#line 1 "actlab"\nEMULATOR_ENTRY({one.name}, {one.qualified_name})' for one in kernels)
 
 
@@ -47,15 +47,14 @@ def for_emulator(project: Project, library: ctypes.CDLL, runtime: Runtime) -> di
 
         return BuiltKernel(parameters(one, signature().decode().removeprefix("*")), launch)
 
-    return {one.name: built(one) for one in declarations.kernels_in(project.sources[0].text) if not one.obstacle}
+    return {one.name: built(one) for one in declarations.launchable_in(project.sources[0].text)}
 
 
 def for_gpu(project: Project) -> dict[str, BuiltKernel]:
     _, names = nvrtc.compile_for(project, f"sm_{toolchain.capability()}")
     return {
         one.name: BuiltKernel(parameters(one, names[one.name][1]), functools.partial(_launch, project, one.name, {}))
-        for one in declarations.kernels_in(project.sources[0].text)
-        if not one.obstacle
+        for one in declarations.launchable_in(project.sources[0].text)
     }
 
 

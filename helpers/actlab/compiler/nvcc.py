@@ -43,9 +43,9 @@ def toolkit_folders() -> tuple[Flags, Flags]:
     return headers, libraries
 
 
-def ptx(source: Source, flags: Sequence[str] = ()) -> str:
+def ptx(source: Source) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
-    return compile_only(source, ["-ptx", f"-arch=compute_{card.CAPABILITY}", *flags]).read_text()
+    return compile_only(source, ["-ptx", f"-arch=compute_{card.CAPABILITY}"]).read_text()
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:

@@ -74,7 +74,7 @@ def compile_for(project: Project, architecture: str) -> tuple[bytes, dict[str, l
 
 def _compile(project: Project, architecture: str, folder: Path) -> Path:
     nvrtc, text = _library(), project.sources[0].text
-    kernels = [one for one in declarations.kernels_in(text) if not one.obstacle]
+    kernels = declarations.launchable_in(text)
     expressions = {
         one.name: [one.qualified_name, f"actlab_signature<decltype({one.qualified_name})>"] for one in kernels
     }

@@ -9,7 +9,7 @@ import torch
 
 from .. import tasks
 from ..checking.check import PROBES, check_on
-from ..checking.report import Report
+from ..checking.report import Report, explanation
 from ..common.errors import with_short_errors
 from ..compiler import toolchain
 
@@ -61,5 +61,4 @@ def exercise(
 def _first_problem(report: Report) -> str:
     if not report.findings:
         return f"It could not be judged: {report.unjudged}"
-    finding = report.findings[0]
-    return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause]))
+    return explanation(report.findings[0])

@@ -64,19 +64,10 @@ class Running {
 };
 
 // Outside a launch there is no fiber to abandon, so the handler throws through the host function.
-void trap_host_division(bool wanted) {
-  static struct sigaction previous;
-  static bool is_trapping = false;
-  if (wanted == is_trapping) return;
-  is_trapping = wanted;
-  struct sigaction action{};
-  action.sa_flags = SA_NODEFER;
-  action.sa_handler = [](int) {
-    note_fault("crash", nullptr);
-    throw std::runtime_error("the host code divided an integer by zero");
-  };
-  wanted ? sigaction(SIGFPE, &action, &previous) : sigaction(SIGFPE, &previous, nullptr);
-}
+Handler host_division(SIGFPE, SA_NODEFER, [](int) {
+  note_fault("crash", nullptr);
+  throw std::runtime_error("the host code divided an integer by zero");
+});
 
 }  // namespace
 }  // namespace emulator
@@ -118,8 +109,8 @@ EMULATOR_API const char* emulator_try_launch(const char* name, void (*run_thread
 
 EMULATOR_API void emulator_configure(const Settings* wanted) {
   settings = *wanted;
-  trap_host_division(settings.checked);
-  catch_interrupts(settings.interruptible);
+  host_division.use(settings.checked);
+  interrupts.use(settings.interruptible);
   launches.clear(), departures.clear(), departures_seen.clear();
   turns = 0;
   fault = {};

@@ -1,9 +1,8 @@
 // Ends a loop that will not end by itself: when the user interrupts, or after a counted amount of work.
 #pragma once
 
-#include <signal.h>
-
 #include "faults.h"
+#include "signals.h"
 
 namespace emulator {
 
@@ -11,16 +10,7 @@ constexpr int64_t most_turns = 1 << 30;  // of all loops in one thread, or in th
 int64_t turns;
 volatile sig_atomic_t was_interrupted;
 
-void catch_interrupts(bool wanted) {
-  static struct sigaction previous;
-  static bool is_catching = false;
-  if (wanted == is_catching) return;
-  is_catching = wanted;
-  struct sigaction action{};
-  action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int) { was_interrupted = true; };
-  wanted ? sigaction(SIGINT, &action, &previous) : sigaction(SIGINT, &previous, nullptr);
-}
+Handler interrupts(SIGINT, SA_RESTART, [](int) { was_interrupted = true; });
 
 inline void stop_if_interrupted(const void* instruction) {
   if (was_interrupted) fail_anywhere("interrupted", "was interrupted", instruction);

@@ -3,6 +3,7 @@
 #include "state.h"
 #include "casts.h"
 #include "faults.h"
+#include "signals.h"
 #include "progress.h"
 #include "regions.h"
 #include "races.h"
