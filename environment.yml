@@ -9,6 +9,7 @@ dependencies:
   - cuda-nvcc
   - cuda-cudart-dev
   - cuda-bindings
+  - cuda-nvdisasm
   - cxx-compiler
   - ninja
   - numpy

@@ -13,6 +13,7 @@ from .timing.recordings import recorded
 from .timing.results import Results
 
 if TYPE_CHECKING:
+    from .notebook.estimating import estimate
     from .notebook.excerpts import show
     from .notebook.tracing import trace
     from .plots.curves import plot_bandwidth, plot_speedup
@@ -22,6 +23,7 @@ __all__ = [
     "benchmark",
     "check",
     "device",
+    "estimate",
     "functional",
     "load",
     "nn",
@@ -34,6 +36,7 @@ __all__ = [
 
 # These need matplotlib, which a training script should not have to import.
 _LAZY = {
+    "estimate": ".notebook.estimating",
     "plot_bandwidth": ".plots.curves",
     "plot_speedup": ".plots.curves",
     "show": ".notebook.excerpts",

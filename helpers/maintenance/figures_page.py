@@ -13,6 +13,7 @@ from actlab.timing.recordings import all_recorded, recorded
 from actlab.timing.results import COMPILED, COPY, EAGER, Measurement, Results
 
 from . import own_code
+from .cards import accuracy
 
 
 def update_docs() -> None:
@@ -22,12 +23,15 @@ def update_docs() -> None:
             by_card[run.provenance.card].append(run)
     _fill("README.md", _headline([recorded(name) for name in tasks.TASKS]))
     _fill("docs/benchmarks.md", "\n\n".join([*map(_card_section, by_card.values()), _own_code_section()]))
+    (header, *rows), figure = accuracy.table_and_figure()
+    _fill("docs/benchmarks.md", _table(header, rows), "make record, estimates")
+    write_atomically(location.PACKAGED / "docs/estimates.png", figure._repr_png_())
     write_atomically(location.PACKAGED / "docs/fused_chain.png", plot_speedup(recorded("fused_chain"))._repr_png_())
 
 
-def _fill(name: str, text: str) -> None:
+def _fill(name: str, text: str, mark: str = "make record") -> None:
     page = location.PACKAGED / name
-    between_marks = r"(?<=<!-- make record: start -->\n).*?(?=<!-- make record: end -->)"
+    between_marks = rf"(?<=<!-- {mark}: start -->\n).*?(?=<!-- {mark}: end -->)"
     write_atomically(page, re.sub(between_marks, lambda _: f"{text}\n", page.read_text("utf-8"), flags=re.S).encode())
 
 

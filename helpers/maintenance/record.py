@@ -18,10 +18,12 @@ from actlab.course.copies import add_released_hashes
 from actlab.timing import recordings
 from actlab.timing.suite import run_suite
 
+from .cards.measure import MEASURED, measure_card, write_card
 from .figures_page import update_docs
 from .own_code import record_own_code
 
 _LESSONS = sorted((location.PACKAGED / "notebooks").glob("*.ipynb"))
+_WITHOUT_GPU = ("fit", "lessons", "docs")
 
 
 def record_timings(task: tasks.Task) -> None:
@@ -49,15 +51,21 @@ def run_lesson(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="default: all")
-    parser.add_argument("--only", choices=["timings", "own-code", "lessons", "docs"], help="the last two need no GPU")
+    parser.add_argument(
+        "--only", choices=["timings", "own-code", "card", *_WITHOUT_GPU], help="the last three need no GPU"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="lessons to run at once")
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(tasks.TASKS):
         parser.error(f"unknown task {unknown.pop()!r}: expected one of {', '.join(tasks.TASKS)}")
-    if options.only not in ("lessons", "docs") and toolchain.device().type != "cuda":
+    if options.only not in _WITHOUT_GPU and toolchain.device().type != "cuda":
         parser.error("timing needs a GPU; `--only lessons` runs the lessons on the recorded timings")
     if options.only == "own-code" or not (options.only or options.tasks):
         record_own_code()
+    if options.only == "card" or not (options.only or options.tasks):
+        write_card(measure_card())
+    for measured in sorted(MEASURED.glob("*.json")) if options.only == "fit" else ():
+        write_card(measured)
     if options.only in (None, "timings"):
         for name in options.tasks or tasks.TASKS:
             record_timings(tasks.TASKS[name])

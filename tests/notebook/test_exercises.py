@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import torch
 
 from actlab.compiler import toolchain
 from actlab.notebook import exercise
@@ -32,6 +33,13 @@ MISTAKES = {
     "06-geglu": ("erf(gate * 0.70710678118654752)", "erf(gate)", "wanted"),
     "08-low_half": ("__half2float(__float2half_rn(x[i]))", "truncf(x[i])", "wanted"),
     "08-scale_rows": ("__shfl_xor_sync", "__shfl_down_sync", "wanted"),
+    "09-softsign_kernel": (
+        "(4 * blockIdx.x + k) * blockDim.x + threadIdx.x",
+        "1024 * blockIdx.x + 4 * threadIdx.x + k",
+        "wasted sectors",
+    ),
+    "09-mish_kernel": ("tanhf(log1pf(expf(v)))", "tanh(log(1.0 + expf(v)))", "Limit: arithmetic"),
+    "09-elu_kernel": ("v[k] > 0 ? v[k] : expm1f(v[k])", "x[i] > 0 ? x[i] : expm1f(x[i])", "too few loads in flight"),
 }
 
 
@@ -43,15 +51,17 @@ def quick(monkeypatch, without_gpu):
 
 def test_each_kernel_lesson_has_exercises_with_a_folded_hint():
     assert [one.name for one in exercises()] == list(MISTAKES)
-    assert [name[:2] for name in MISTAKES] == sorted(["01", "02", "03", "04", "05", "06", "08"] * 2 + ["00", "06"])
+    assert [name[:2] for name in MISTAKES] == sorted(
+        ["01", "02", "03", "04", "05", "06", "08"] * 2 + ["00", "06"] + ["09"] * 3
+    )
     assert all("<details><summary>Hint</summary>" in one.text for one in exercises())
 
 
 @each_exercise
-def test_the_stub_fails_and_names_an_input(one, quick):
+def test_the_stub_fails_and_names_an_input_or_a_limit(one, quick):
     verdict = one.verdict(one.stub)
     assert not verdict.solved
-    assert "wanted" in verdict.text and re.search(r"Input: \w+ = ", verdict.text)
+    assert "Limit: " in verdict.text or "wanted" in verdict.text and re.search(r"Input: \w+ = ", verdict.text)
 
 
 @each_exercise
@@ -93,6 +103,11 @@ def test_a_gradient_that_is_nearly_right_is_not_solved(name, right, mistaken, me
 def test_the_solution_passes_with_nvcc_and_on_a_gpu_if_there_is_one(one):
     verdict = one.verdict(one.solution)
     assert verdict.solved, verdict
+
+
+def test_pytorchs_own_speed_solves_nothing(quick):
+    verdict = exercise(torch.nn.functional.elu, torch.nn.functional.elu, speed=0.5)
+    assert not verdict.solved and "PyTorch does the work" in verdict.text
 
 
 @pytest.mark.nvcc

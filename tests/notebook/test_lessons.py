@@ -8,7 +8,7 @@ import pytest
 
 import actlab
 from actlab.tasks import TASKS
-from lessons import LESSONS, cells
+from lessons import LESSONS, cells, run_cell
 from support import ROOT, python
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
@@ -41,6 +41,39 @@ def test_a_recorded_run_has_every_workload_and_dtype(task):
         *(("forward", dtype) for dtype in ("float32", "float16", "bfloat16")),
         *(("training", dtype) for dtype in ("float32", "bfloat16")),
     ]
+
+
+def test_the_experiment_of_lesson_7_takes_an_activation_of_ones_own(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACTLAB_DEVICE", device.type)
+    every = cells(LESSONS[7])
+    start = next(place for place, cell in enumerate(every) if cell.source.startswith("## Your own experiment"))
+    source = "\0".join(cell.source for cell in [every[1], *every[start:]] if cell.cell_type == "code")
+    edits = {
+        "x / (1 + fabs(x))": "x - tanh(x)",
+        "x / (1 + x.abs())": "x - x.tanh()",
+        "FOLDER = None": f"FOLDER = {str(tmp_path)!r}",
+    }
+    for old, new in edits.items():
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    names = {}
+    for cell in source.split("\0"):
+        run_cell(cell, names)
+    results = actlab.Results.load(tmp_path / "mine.json")
+    points, others = (results.measurements, results.estimates)[:: 1 if device.type == "cuda" else -1]
+    assert [one.elements for one in points if one.contender == "mine"] == [1 << 14, 1 << 20, 1 << 24, 1 << 28]
+    assert not others and "reference: speedup" in (tmp_path / "mine_speedup.svg").read_text()
+
+
+def test_lesson_9_has_four_limits_and_a_recorded_time_for_every_estimate():
+    guesses, names = [], {}
+    for cell in (cell for cell in cells(LESSONS[9]) if "timed" in cell.metadata.get("tags", [])):
+        run_cell(cell.source, names)
+        names["estimate"] = lambda *arguments: guesses.append(actlab.estimate(*arguments))
+    waiting = "too few loads in flight"
+    limits = [one.limit for one in [*guesses[:4], *guesses[-4:]]]
+    assert limits == ["starting blocks", waiting, waiting, waiting, "wasted sectors", waiting, "arithmetic", "memory"]
+    assert all(one.ms == pytest.approx(one.recorded_ms or 0, rel=0.25) for one in guesses)
 
 
 @pytest.mark.slow

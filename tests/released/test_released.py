@@ -31,7 +31,8 @@ def pickled(release):
 def test_a_results_file_opens_whole(release, tmp_path):
     results = actlab.Results.load(release / "results.json")
     results.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads((release / "results.json").read_bytes())
+    stored, again = (json.loads(path.read_bytes()) for path in (release / "results.json", tmp_path / "again.json"))
+    assert again == {"estimates": []} | stored | {"version": 2}
     assert len(actlab.plot_speedup(results).axes[0].lines) == 5
 
 

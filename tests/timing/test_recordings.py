@@ -55,9 +55,10 @@ def test_only_the_code_that_was_timed_gets_its_curve(kernels):
     results = actlab.benchmark(contenders, "swish")
     assert results.is_recording and list(results.largest()) == [*BASELINES, "slow"]
     assert results.largest()["slow"].median_ms == actlab.recorded("swish").largest()["naive"].median_ms
-    assert results.notes == [
-        "edited has no curve: its code is not the code that was recorded, and timing it needs a GPU.",
-        *(f"{name} was not timed: that needs a GPU." for name in list(contenders)[2:]),
+    assert {one.contender for one in results.estimates} == {"edited"}
+    assert [note for note in results.notes if "left out" not in note] == [
+        "edited is estimated: its code differs from the code that was recorded.",
+        *(f"{name} is not estimated in float32 at every size: its result is wrong." for name in list(contenders)[2:]),
     ]
 
 
@@ -87,10 +88,3 @@ for contender, workload in ((actlab.functional.fused_chain, "training"), (actlab
 @each_task
 def test_the_recordings_are_of_todays_code(task):
     assert not actlab.recorded(task.name).is_stale, "run `make record` on a GPU"
-
-
-def test_without_a_gpu_nothing_else_is_timed(without_gpu):
-    with pytest.raises(RuntimeError, match="timing against sin needs a GPU"):
-        actlab.benchmark({"mine": torch.sin}, torch.sin)
-    with pytest.raises(RuntimeError, match="timing against leaky_relu needs a GPU"):
-        actlab.benchmark({}, "leaky_relu", example=(torch.ones(3), 0.5))

@@ -15,12 +15,15 @@ from actlab.plots.export import export
 FIXTURE = Path(__file__).with_name("results_version_1.json")
 
 
-def test_a_version_1_file_opens_whole_and_is_written_back_the_same(tmp_path):
+def test_a_version_1_file_opens_whole_and_is_written_back_as_version_2(tmp_path):
     results = actlab.Results.load(FIXTURE)
     assert (results.task, results.provenance.card, len(results.measurements)) == ("relu", "NVIDIA H200", 10)
     assert results.largest()["naive"].shape == (4096, 393216)
     results.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FIXTURE.read_text())
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FIXTURE.read_text()) | {
+        "version": 2,
+        "estimates": [],
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -37,7 +40,7 @@ def test_a_file_saved_by_another_editor_opens(tmp_path, encoding):
         (lambda text: text[:-20], "is truncated"),
         (lambda text: "a,b\n1,2", "not an actlab results file"),
         (lambda text: "[1]", "not an actlab results file"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2, newer than this actlab's 1"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3, newer than this actlab's 2"),
         (lambda text: text.replace('"card"', '"cord"'), "results.provenance lacks card"),
         (lambda text: text.replace('"p10_ms": ', '"p10_ms": -'), r"measurements\[0\] has an impossible time"),
         (lambda text: text.replace('"dtype": "float32"', '"dtype": 32'), r"measurements\[0\].dtype should be str"),

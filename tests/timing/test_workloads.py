@@ -12,8 +12,7 @@ from actlab.timing import workloads
 
 
 @pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(workloads.Forward, "device", "cpu")
+def in_small_slices(monkeypatch):
     monkeypatch.setattr(workloads, "_SLICE", 1 << 12)
 
 
@@ -31,7 +30,7 @@ def verdict(workload, contender):
 @pytest.mark.parametrize(("kind", "passes"), [(workloads.Forward, 2), (workloads.Training, 5)])
 def test_the_chain(kind, passes, dtype):
     task = TASKS["fused_chain"]
-    workload = kind(task, (64, 256), dtype)
+    workload = kind(task, (64, 256), dtype, "cpu")
     assert workload.bytes_moved == 2 * workload.copy()().nbytes == passes * 64 * 256 * dtype.itemsize
     assert 0 < verdict(workload, task.operator).error < 4 * torch.finfo(dtype).eps
     assert verdict(workload, task.reference).agrees
@@ -40,7 +39,7 @@ def test_the_chain(kind, passes, dtype):
 
 @pytest.mark.parametrize(("kind", "passes"), [(workloads.Forward, 3), (workloads.Training, 8)])
 def test_a_gate(kind, passes):
-    workload = kind(task_for(lambda a, b: F.silu(a) * b), (64, 256), torch.float32)
+    workload = kind(task_for(lambda a, b: F.silu(a) * b), (64, 256), torch.float32, "cpu")
     assert workload.bytes_moved == passes * 64 * 256 * 4
     assert verdict(workload, lambda a, b: a * b * a.sigmoid()).agrees
     assert not verdict(workload, lambda a, b: F.silu(b) * a).agrees
@@ -51,7 +50,7 @@ def test_labels_a_tuple_and_small_values():
         return F.cross_entropy(x, labels, reduction="none"), x.softmax(-1)
 
     task = task_for(reference, (torch.ones(3, 5000), torch.tensor([4999, 0, 17])))
-    workload = workloads.Forward(task, (4, 8192), torch.float16)
+    workload = workloads.Forward(task, (4, 8192), torch.float16, "cpu")
     assert workload.inputs[1].tolist() == [4999, 0, 17, 4999]
     assert workload.bytes_moved == 4 * (2 * 8192 * 2 + 8 + 2)
     assert verdict(workload, reference).agrees

@@ -1,8 +1,6 @@
 """Inputs too large to emulate in full. Only a grid's first and last block run, which shows whether it is complete."""
 
-import contextlib
 import math
-import mmap
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..common.errors import KernelError
-from ..emulator.redzones import ALLOCATORS, REDZONE_BYTES, RedzoneAllocations, as_output, call_kernel, span, within
+from ..emulator.redzones import ALLOCATORS, RedzoneAllocations, as_output, call_kernel, untouched_like
 from ..emulator.session import Call, Session
 from ..operators.gradients import as_tuple
 from ..tasks.signature import Shape, Structure
@@ -159,15 +157,10 @@ def _shortfall(call: Call, result: Tensor) -> str | None:
 
 
 def _untouched(like: Tensor) -> Tensor:
-    """Zeros that take memory only where they are touched."""
-    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
     try:
-        pages = mmap.mmap(-1, span(like) + 2 * REDZONE_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+        return untouched_like(like)
     except OSError:
         raise _CannotTell from None
-    with contextlib.suppress(OSError):  # a system without huge pages refuses
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return within(torch.frombuffer(pages, dtype=torch.uint8), like)
 
 
 class _UntouchedAllocations(RedzoneAllocations):

@@ -10,7 +10,7 @@ import torch
 from torch.torch_version import TorchVersion
 
 from ..common.errors import UnsupportedError
-from ..compiler import cache, nvrtc, toolchain
+from ..compiler import cache, machine_code, nvrtc, toolchain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +37,13 @@ def run(options: argparse.Namespace) -> int:
     nvcc, card = toolchain.find_nvcc(), _card()
     facts["nvcc"] = f"{nvcc.command[0]} {nvcc.version}" if nvcc else "missing"
     facts["NVRTC"] = nvrtc.version() or "missing"
+    facts["nvdisasm"] = str(machine_code.find_disassembler() or "missing")
     facts["GPU"] = card or "none"
     advice += _gpu_advice(card, nvcc)
     if toolchain.has_gpu() and not nvrtc.version():
         advice.append(f"Kernels alone, without host code, need NVRTC to run on the GPU: {nvrtc.INSTALL}")
+    if command := machine_code.install_command(with_host_code=True):
+        advice.append(f"Estimates can leave out arithmetic and registers, for want of NVIDIA's tools: {command}")
     folder = cache.folder()
     facts["cache"] = f"{folder}, {cache.size(folder) / 2**20:.0f} MB of at most {cache.SIZE_LIMIT / 2**20:.0f} MB"
     if not cache.is_writable(folder):
@@ -50,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     if blockers:
         print("\nKernels cannot run here yet.")
     elif os.environ.get("ACTLAB_DEVICE") != "cuda" and toolchain.device().type == "cpu":
-        print("\nKernels run on the CPU emulator. Speed curves come from the recorded GPU runs.")
+        print("\nKernels run on the CPU emulator. Speed curves are recorded on a GPU, or estimated.")
     elif torch.cuda.is_available() and not toolchain.why_nvcc_cannot_build():
         print("\nKernels run on the GPU, and speed curves are measured here. Traces use the CPU emulator.")
     else:

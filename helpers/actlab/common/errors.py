@@ -63,3 +63,7 @@ class KernelError(LearnerError):
     def __init__(self, message: str, kind: str = "crash") -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class Declined(LearnerError):
+    """A function gets no estimate, since it does something that the model does not cover."""

@@ -76,9 +76,7 @@ class Extension:
         return self.run_checked(lambda: function(*args, **kwargs), dict(zip(names, args, strict=False)) | kwargs)
 
     def run_checked(self, function: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-        if session := current_session():
-            session.extensions.append(self)
-        return call_checked(loader.emulator_runtime(), function, arguments, self.project.quote)
+        return call_checked(loader.emulator_runtime(), function, arguments, self)
 
     def dry_run(self, emulate: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""
@@ -109,6 +107,7 @@ class BuiltFunction:
         session = current_session()
         if self.on_gpu and not session and args and getattr(args[0], "is_cuda", False):
             return self.on_gpu(*args, **kwargs)
+        args, kwargs = session.arguments(args, kwargs) if session else (args, kwargs)
         if self._device_type(args, kwargs) == "cpu":
             return self._emulate(args, kwargs)
         if session:

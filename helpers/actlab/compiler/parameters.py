@@ -1,6 +1,7 @@
 """A kernel's parameter types, from the compiler's own name for the type of its function."""
 
 import ctypes
+import functools
 import re
 from dataclasses import dataclass
 
@@ -30,14 +31,15 @@ class Parameter:
 
 def parameters(declaration: Declaration, mangled: str) -> tuple[Parameter, ...]:
     """`mangled` names something whose last brackets hold the kernel's parameter types."""
-    spelled = re.sub(
-        r"emulator::Narrow(Pair)?<emulator::(\w+)>",
-        lambda found: _EMULATORS_NAMES[found[2]] + "2" * bool(found[1]),
-        demangled(mangled),
-    )
+    spelled = as_cuda_spells_it(demangled(mangled))
     types = split_at_commas(spelled[spelled.index("void (") + len("void (") :].removesuffix(">()").removesuffix(")"))
     names = [*declaration.parameter_names, *[""] * len(types)]
     return tuple(_parameter(names[place] or f"parameter {place + 1}", one) for place, one in enumerate(types))
+
+
+def as_cuda_spells_it(name: str) -> str:
+    pattern = r"emulator::Narrow(Pair)?<emulator::(\w+)>"
+    return re.sub(pattern, lambda found: _EMULATORS_NAMES[found[2]] + "2" * bool(found[1]), name)
 
 
 def _parameter(name: str, spelled: str) -> Parameter:
@@ -50,6 +52,7 @@ def _parameter(name: str, spelled: str) -> Parameter:
     return Parameter(name, readable, dtype, is_pointer, is_pointer and not is_constant)
 
 
+@functools.lru_cache(maxsize=1024)
 def demangled(name: str) -> str:
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_void_p

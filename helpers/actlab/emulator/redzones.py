@@ -1,5 +1,7 @@
 """Tensors that start out poisoned and have a redzone on both sides, so that mistakes leave a mark."""
 
+import contextlib
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +32,15 @@ def poisoned_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     skew = int(tensor.storage_offset()) * tensor.element_size() % 256
     size = skew + span(tensor) + 2 * REDZONE_BYTES
     return within(torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device), tensor, skew)
+
+
+def untouched_like(like: Tensor, skew: int = 0) -> Tensor:
+    """Zeros, laid out as `like`, that take memory only where they are touched."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+    pages = mmap.mmap(-1, skew + span(like) + 2 * REDZONE_BYTES, flags)
+    with contextlib.suppress(OSError):  # a system without huge pages refuses
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return within(torch.frombuffer(pages, dtype=torch.uint8), like, skew)
 
 
 def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:

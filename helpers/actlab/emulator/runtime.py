@@ -7,15 +7,28 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+_LAUNCH_COUNTS = ("on_current_stream", "steps", "shared_bytes", "uses_atomics", "was_cut_short")
 _LAUNCH = np.dtype(
-    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), ("on_current_stream", "i8"), ("steps", "i8")]
+    [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), *((one, "i8") for one in _LAUNCH_COUNTS)]
 )
+_ARGUMENT = np.dtype([("launch", "i8"), ("kind", "i8"), ("bytes", "i8"), ("value", "V1024")])
 _ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction")
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
+
+
+class Settings(NamedTuple):
+    """As in state.h."""
+
+    checked: bool = False
+    edge_blocks: int = 0
+    access_limit: int = 0
+    interruptible: bool = False
+    sampled_blocks: int = 0
+    multiprocessors: int = 0
 
 
 class _Place(ctypes.Structure):
@@ -55,6 +68,10 @@ class Launch:
     block: tuple[int, ...]
     on_current_stream: bool
     steps: int  # threads, accesses and waits: a measure of work that is the same on every machine
+    shared_bytes: int = 0
+    uses_atomics: bool = False
+    was_cut_short: bool = False  # in a sample, a thread was not followed to its end
+    arguments: tuple[np.generic, ...] = ()  # in a sample: numbers, and plain bytes for all else
 
 
 class Runtime:
@@ -65,14 +82,17 @@ class Runtime:
         self._library.emulator_departures.restype = ctypes.POINTER(_Departure)
         self._library.emulator_try_launch.restype = ctypes.c_char_p
         self._library.emulator_take_printed.restype = ctypes.c_char_p
+        self._library.emulator_fill.argtypes = [ctypes.c_size_t] * 4
         self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p, ctypes.c_int]
 
-    def configure(
-        self, checked: bool, edge_blocks: int = 0, access_limit: int = 0, interruptible: bool = False
-    ) -> None:
+    def configure(self, settings: Settings) -> None:
         """Also forgets the tensors, launches, accesses and fault of the last call."""
-        self._library.emulator_configure((ctypes.c_int64 * 4)(checked, edge_blocks, access_limit, interruptible))
+        self._library.emulator_configure((ctypes.c_int64 * len(settings))(*settings))
         self._library.emulator_forget_tensors()
+
+    def fill(self, start: int, size: int, values: np.ndarray) -> None:
+        """In a sample, this memory reads as `values`, over and over."""
+        self._library.emulator_fill(start, size, values.ctypes.data, values.nbytes)
 
     def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, side: int) -> None:
         self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), side)
@@ -86,11 +106,22 @@ class Runtime:
             raise RuntimeError(failure.decode(errors="replace"))
 
     def launches(self) -> list[Launch]:
+        arguments = self._records(self._library.emulator_arguments, _ARGUMENT)
         return [
             Launch(
-                kernel.decode(errors="replace"), tuple(map(int, grid)), tuple(map(int, block)), bool(stream), int(steps)
+                kernel.decode(errors="replace"),
+                tuple(map(int, grid)),
+                tuple(map(int, block)),
+                bool(stream),
+                int(steps),
+                int(shared),
+                bool(atomics),
+                bool(cut),
+                tuple(map(_argument, arguments[arguments["launch"] == number])),
             )
-            for kernel, grid, block, stream, steps in self._records(self._library.emulator_launches, _LAUNCH)
+            for number, (kernel, grid, block, stream, steps, shared, atomics, cut) in enumerate(
+                self._records(self._library.emulator_launches, _LAUNCH)
+            )
         ]
 
     def accesses(self) -> np.ndarray:
@@ -129,6 +160,24 @@ class Runtime:
         getter.restype = ctypes.c_void_p
         address = getter(ctypes.byref(count))
         return np.frombuffer(ctypes.string_at(address, count.value * dtype.itemsize), dtype).copy()
+
+
+def _argument(record: np.void) -> np.generic:
+    size = min(int(record["bytes"]), _ARGUMENT["value"].itemsize)
+    return np.frombuffer(record["value"].tobytes()[:size], f"{chr(record['kind'])}{size}")[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def function_at(instruction: int) -> str | None:
+    """The mangled name of the function, not an inlined one, that holds an access's instruction."""
+    found: Any = (ctypes.c_void_p * 4)()  # a Dl_info, which starts with the library's path and its address
+    if not (addr2line := shutil.which("addr2line")) or not ctypes.CDLL(None).dladdr(
+        ctypes.c_void_p(instruction), found
+    ):
+        return None
+    command: list[str | bytes] = [addr2line, "-fi", "-e", ctypes.string_at(found[0]), hex(instruction - found[1] - 1)]
+    lines = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()
+    return lines[-2] if len(lines) > 1 else None
 
 
 def _frames(place: _Place) -> Frames:

@@ -17,8 +17,9 @@ from torch.utils._pytree import tree_leaves
 
 from ..common.errors import Interrupted, KernelError
 from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span, take_as_output
-from .runtime import Frames, Launch, Runtime
+from .runtime import Frames, Launch, Runtime, Settings
 from .sides import Side, is_on_host, mark, side_of
+from .stand_ins import StandIns, stand_in_behind
 
 Quote = Callable[[str, int], str | None]
 
@@ -39,6 +40,16 @@ class Call:
     regions: list[Region]
     launches: list[Launch]
     accesses: np.ndarray
+    extension: Any = None  # whose function it was
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Only a few blocks of each launch run, and on stand-ins, so that no tensor is allocated or changed."""
+
+    blocks: int
+    multiprocessors: int  # of the card that host code may ask about
+    stand_ins: StandIns
 
 
 @dataclass
@@ -49,9 +60,9 @@ class Session:
     access_limit: int = 0
     calls: list[Call] = field(default_factory=list)
     faults: list[KernelError] = field(default_factory=list)  # also those that the caller caught
-    extensions: list[Any] = field(default_factory=list)  # whose functions were called
     is_quiet: bool = False  # what kernels print is only kept
     printed: str = ""
+    sampling: Sampling | None = None
 
     def __enter__(self) -> Self:
         self._opened = contextlib.ExitStack()
@@ -70,6 +81,18 @@ class Session:
         self.printed = self.printed or text
         if text and not self.is_quiet:
             print(text, end="")
+
+    def settings(self, *, interruptible: bool) -> Settings:
+        sampled = (self.sampling.blocks, self.sampling.multiprocessors) if self.sampling else ()
+        return Settings(True, self.edge_blocks, self.access_limit, interruptible, *sampled)
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What a kernel or an operator gets in place of these."""
+        return self.sampling.stand_ins.replace((args, kwargs)) if self.sampling else (args, kwargs)
+
+    @property
+    def extensions(self) -> list[Any]:
+        return [call.extension for call in self.calls]
 
     @property
     def launches(self) -> list[Launch]:
@@ -105,6 +128,8 @@ class _Regions:
     def add_tensor(self, name: str, tensor: Tensor, side: Side, *, is_output: bool = False) -> Region:
         region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
         self.add(region, side, REDZONE_BYTES if redzones(tensor) else 0)
+        if stand_in := stand_in_behind(tensor):
+            self._runtime.fill(stand_in.start, stand_in.size, stand_in.values)
         self._alive.append(tensor)
         return region
 
@@ -135,13 +160,13 @@ def call_checked(
     runtime: Runtime,
     function: Callable[[], Any],
     arguments: Mapping[str, Any],
-    quote: Quote,
+    extension: Any,
 ) -> Any:
     """Runs `function`, whose kernels may touch `arguments` and whatever it allocates.
 
-    `quote(file, line)` gives a line of the source, or None for a file that is not the user's.
+    `extension.project.quote(file, line)` gives a line of the source, or None for a file that is not the user's.
     """
-    session = current_session() or Session()
+    session, quote = current_session() or Session(), extension.project.quote
     tensors = [value for value in tree_leaves(dict(arguments)) if isinstance(value, Tensor)]
     if tensors and side_of(tensors[0]) is Side.EITHER:
         mark(tensors[0], Side.GPU)  # it chooses where a call runs
@@ -153,7 +178,7 @@ def call_checked(
     with _one_call_at_a_time:
         regions = _Regions(runtime)
         try:
-            runtime.configure(True, session.edge_blocks, session.access_limit, interruptible)
+            runtime.configure(session.settings(interruptible=interruptible))
             regions.add_arguments(arguments)
             with _watching_allocations(regions, tensors):
                 result = function()
@@ -164,8 +189,8 @@ def call_checked(
             message = runtime.unthrown_fault() or str(error).splitlines()[0]
             fault = KernelError(_with_lines(message, runtime.fault_places(), quote), kind)
         finally:
-            session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses()))
-            runtime.configure(False)
+            session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses(), extension))
+            runtime.configure(Settings())
             session.show(*runtime.take_printed())
             if runtime.take_interrupt():
                 raise Interrupted from None

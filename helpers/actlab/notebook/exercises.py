@@ -1,5 +1,6 @@
 """Checks an exercise's answer: on the emulator first, since one bad access spoils a whole CUDA context."""
 
+import dataclasses
 import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,15 @@ import torch
 
 from .. import tasks
 from ..checking.check import PROBES, check_on
+from ..checking.problem import task_signature
 from ..checking.report import Report, explanation
-from ..common.errors import with_short_errors
+from ..common.errors import Declined, with_short_errors
 from ..compiler import toolchain
+from ..tasks.signature import Signature
+from ..timing.estimating.estimate import estimate_call
+from ..timing.estimating.model import ARITHMETIC
+from ..timing.without_gpu import on_stand_ins
+from ..timing.workloads import Forward
 
 _MEANINGS = {"gradient": ["gradient", "kinks"], "race": []}  # every run on the emulator looks for races
 
@@ -40,22 +47,50 @@ def exercise(
     example: Any = None,
     row_arguments: Sequence[str] = (),
     also: Sequence[str] = (),
+    speed: float | None = None,
 ) -> Verdict:
     """Tries `answer` on ordinary values and on many sizes, and names the first input that goes wrong.
 
     `example` is as for `actlab.check`; `row_arguments` names tensors after x with one value a column instead.
-    `also` adds checks, such as "near-zero".
+    `also` adds checks, such as "near-zero". `speed` is the fraction of a copy's that its estimate must reach.
     """
     more = [probe for name in also for probe in _MEANINGS.get(name, [name])]
     if unknown := [name for name in more if name not in PROBES]:
         raise ValueError(f"unknown check {unknown[0]!r}: expected one of {', '.join(PROBES)}")
+    if speed is not None and not (isinstance(speed, int | float) and 0 < speed <= 1):
+        raise ValueError(f"expected speed to be a fraction of a copy's, above 0 and at most 1, got {speed!r}")
     task = tasks.resolve(reference)
     for device in dict.fromkeys([torch.device("cpu"), toolchain.device()]):
         last = ["nvcc"] if toolchain.device().type == "cpu" else []
         report = check_on(device, answer, task, ["values", "sizes", *more, *last], example, row_arguments)
         if report.findings or (report.unjudged and device == toolchain.device()):
             return Verdict(False, _first_problem(report))
-    return Verdict(True, "It matches the reference on every input tried.")
+    if speed is None:
+        return Verdict(True, "It matches the reference on every input tried.")
+    signature = (
+        Signature.with_rows(row_arguments) if row_arguments else task_signature(task, torch.device("cpu"), example)
+    )
+    return _by_estimate(answer, dataclasses.replace(task, signature=signature), speed)
+
+
+def _by_estimate(answer: Callable[..., Any], task: tasks.Task, wanted: float) -> Verdict:
+    assert task.signature
+    try:
+        workload = on_stand_ins(Forward, task, task.signature.fit(tasks.TRAINING_SHAPE), task.signature.main.dtype)
+        guess = estimate_call(workload.bind(answer), (), {}, "H100")
+    except Declined as reason:
+        return Verdict(False, f"It is right, but its speed could not be judged. {reason}")
+    if all(one.is_pytorchs for one in guess.parts):
+        return Verdict(False, "It is right, but PyTorch does the work: launch a kernel of your own.")
+    reached = round(guess.copy_ms / guess.ms, 2)
+    figures = f"an estimated {reached:.2f} of a copy's speed on the H100"
+    if reached < wanted:
+        return Verdict(
+            False, f"It is right, at {figures}, and the goal is {wanted:.2f}.\nLimit: {guess.limit}. {guess.advice}"
+        )
+    if ARITHMETIC not in guess.terms:
+        return Verdict(False, f"It is right, but its speed could not be judged.\n{guess.notes[0]}")
+    return Verdict(True, f"It is right, at {figures}.")
 
 
 def _first_problem(report: Report) -> str:

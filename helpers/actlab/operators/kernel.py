@@ -52,8 +52,10 @@ class Kernel:
             cure = cure if obstacle == "a template" else "Give each kernel a name of its own"
             raise TypeError(f"{self.__name__} is {obstacle}, so Python cannot tell which one to launch. {cure}.")
         how, session = _configuration(self.__name__, configuration), current_session()
+        args, kwargs = session.arguments(args, kwargs) if session else (args, kwargs)
         first = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)), None)
         device = kernel_arguments.device_without_tensors() if first is None else first.device
+        device = torch.device("cpu") if session and session.sampling else device
         built: BuiltKernel = self.extension.built(Target.GPU if device.type == "cuda" else Target.CHECKED).members[
             self.__name__
         ]

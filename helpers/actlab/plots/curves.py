@@ -4,30 +4,34 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from ..common.errors import with_short_errors
 from ..common.text import one_line
-from ..timing.results import COPY, EAGER, Measurement, Results
+from ..timing.results import COPY, EAGER, Measurement, Point, Results, ms_of
 from .style import Figure, add_caption, add_legend, line_styles, new_figure
 
 _SUBJECTS = {"forward": "", "training": ", forward and backward", "model": ", whole model"}
 _LABELS = {EAGER: "eager PyTorch", COPY: "copy (the ceiling)"}
 _MOST_NOTES = 3
+_ESTIMATED: dict[str, Any] = {"linestyle": (0, (4, 2.5)), "markerfacecolor": "white"}
+
+_Numerator = Callable[[Point, Point], tuple[float, Point]]  # from a point and eager's: a figure, and whose it is
 
 
 @with_short_errors
 def plot_speedup(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
     """Eager PyTorch's time over each contender's. Several results stand side by side."""
     return _plot(
-        results, workload, dtype, "speedup over eager PyTorch", "speedup (×)", lambda _, eager: eager.median_ms
+        results, workload, dtype, "speedup over eager PyTorch", "speedup (×)", lambda _, eager: (ms_of(eager), eager)
     )
 
 
 @with_short_errors
 def plot_bandwidth(results: Results | Sequence[Results], *, workload: str | None = None, dtype: Any = None) -> Figure:
     """The bytes that the workload must move, over each contender's time."""
-    return _plot(results, workload, dtype, "useful bandwidth", "GB/s", lambda one, _: one.bytes_moved / 1e6)
+    return _plot(results, workload, dtype, "useful bandwidth", "GB/s", lambda one, _: (one.bytes_moved / 1e6, one))
 
 
 def _plot(
@@ -36,18 +40,18 @@ def _plot(
     dtype: Any,
     what: str,
     unit: str,
-    numerator: Callable[[Measurement, Measurement], float],
+    numerator: _Numerator,
 ) -> Figure:
     runs = list(results) if isinstance(results, Sequence) else [results]
     if not runs or not all(isinstance(run, Results) for run in runs):
         raise TypeError(f"expected Results, or a list of them, got {results!r:.60}")
-    first = runs[0].select(workload, dtype)[0]
-    selections = [run.select(first.workload, first.dtype) for run in runs]
+    first = runs[0].points(workload, dtype)[0]
+    selections = [run.points(first.workload, first.dtype) for run in runs]
     subject = one_line(" and ".join(dict.fromkeys(run.task for run in runs)), 60) + _SUBJECTS.get(first.workload, "")
     figure, panels = new_figure(f"{subject}: {what}, {first.dtype}", len(runs), sharey=True, sharex=True)
     styles = line_styles(one.contender for selection in selections for one in selection)
     by_batch = first.workload == "model"
-    handles: dict[str, Artist] = {}
+    handles: dict[tuple[str, str], Artist] = {}
     for axes, run, selection in zip(panels, runs, selections, strict=True):
         eager = {one.shape: one for one in selection if one.contender == EAGER}
         if not eager:
@@ -60,14 +64,8 @@ def _plot(
             if len(points) < min(2, len(eager)):  # a single size among many makes no curve
                 continue
             sizes = [one.shape[0] if by_batch else one.elements for one in points]
-            low, middle, high = (
-                [numerator(one, eager[one.shape]) / getattr(one, quantile) for one in points]
-                for quantile in ("p90_ms", "median_ms", "p10_ms")
-            )
-            (handles[name],) = axes.plot(sizes, middle, **style)
-            if len(points) == 1 and "marker" not in style:
-                handles[name].set(marker="_", markersize=20)
-            axes.fill_between(sizes, low, high, color=style["color"], alpha=0.15, linewidth=0)
+            handle, remark = _draw(axes, sizes, points, [numerator(one, eager[one.shape]) for one in points], style)
+            handles[name, remark] = handle
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_locator(LogLocator(base=2 if by_batch else 16 if len(runs) == 1 else 32, numticks=20))
         axes.xaxis.set_minor_locator(NullLocator())
@@ -78,13 +76,40 @@ def _plot(
             axes.set_title(one_line(task + run.provenance.card, 50), fontsize=10, parse_math=False)
     panels[0].set_ylim(0, 1.08 * max(axes.dataLim.ymax for axes in panels))
     panels[0].set_ylabel(unit)
-    labels = _LABELS | ({COPY: "copy of five passes"} if first.workload == "training" else {})
-    add_legend(figure, list(handles.values()), [labels.get(name, name) for name in handles])
+    labels = _LABELS | ({COPY: "copy of the same bytes"} if first.workload == "training" else {})
+    add_legend(
+        figure, list(handles.values()), [one_line(labels.get(name, name), 55) + remark for name, remark in handles]
+    )
     notes = list(dict.fromkeys(note for run in runs for note in run.notes))
     more = [f"And {len(notes) - _MOST_NOTES} more in results.notes."] if len(notes) > _MOST_NOTES else []
     method = f"Device time in {first.dtype}: medians, with bands from the 10th to the 90th percentile."
+    if any(remark for _, remark in handles):
+        has_measured = any(isinstance(one, Measurement) for selection in selections for one in selection)
+        method = f"{method} " * has_measured + "Dashed lines and hollow points are estimates, not measurements."
     add_caption(figure, [*dict.fromkeys(f"{run.caption}." for run in runs), method, *notes[:_MOST_NOTES], *more])
     return figure
+
+
+def _draw(
+    axes: Axes, sizes: list[int], points: list[Point], numerators: list[tuple[float, Point]], style: dict[str, Any]
+) -> tuple[Artist, str]:
+    """Gives the line, and what its label must add. A ratio to an estimate is an estimate too."""
+    heights = [above / ms_of(one) for one, (above, _) in zip(points, numerators, strict=True)]
+    measured = [
+        (size, above / one.p90_ms, above / one.median_ms, above / one.p10_ms)
+        for size, one, (above, source) in zip(sizes, points, numerators, strict=True)
+        if isinstance(one, Measurement) and isinstance(source, Measurement)
+    ]
+    is_measured = len(measured) == len(points)
+    (line,) = axes.plot(sizes, heights, **(style if is_measured else style | _ESTIMATED))
+    if len(points) == 1 and "marker" not in style:
+        line.set(marker="_", markersize=20)
+    if measured:
+        at, low, middle, high = zip(*measured, strict=True)
+        axes.fill_between(at, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        if not is_measured:
+            axes.plot(at, middle, **style)[0].set_linestyle("none")
+    return line, "" if is_measured else ", partly estimated" if measured else ", estimated"
 
 
 def _short(size: float) -> str:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from ..common.files import write_atomically
 from ..common.text import printable
-from ..timing.results import Measurement, Results
+from ..timing.results import Estimated, Measurement, Point, Results
 from .curves import plot_bandwidth, plot_speedup
 
 FORMATS = ("png", "svg", "pdf")
@@ -32,8 +32,8 @@ def export(runs: Sequence[Results], folder: Path, formats: Sequence[str]) -> Ite
     for run in runs:
         by_stem[_file_name(run.task)].append(run)
     for stem, together in by_stem.items():
-        for workload, dtype in dict.fromkeys(group for run in together for group in run.groups()):
-            having = [run for run in together if (workload, dtype) in run.groups()]
+        for workload, dtype in dict.fromkeys(group for run in together for group in run.groups_with_estimates()):
+            having = [run for run in together if (workload, dtype) in run.groups_with_estimates()]
             plots = {"speedup": plot_speedup} | ({} if workload == "model" else {"bandwidth": plot_bandwidth})
             for kind, plot in plots.items():
                 name = "_".join([stem, _file_name(workload), _file_name(dtype), kind])
@@ -48,13 +48,21 @@ def _file_name(text: str) -> str:
 
 def _csv(runs: Sequence[Results]) -> str:
     table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(["task", "card", "date", "elements", *(field.name for field in dataclasses.fields(Measurement))])
+    columns = ["task", "card", "date", "elements", *(field.name for field in dataclasses.fields(Measurement)), "source"]
+    writer = csv.DictWriter(table, dict.fromkeys([*columns, *(field.name for field in dataclasses.fields(Estimated))]))
+    writer.writeheader()
     for run in runs:
-        for one in run.measurements:
-            fields = dataclasses.asdict(one) | {"shape": "x".join(map(str, one.shape))}
-            row = [run.task, run.provenance.card, run.provenance.date, one.elements, *fields.values()]
-            writer.writerow(map(_as_text, row))
+        points: list[Point] = [*run.measurements, *run.estimates]
+        for one in points:
+            source = "measured" if isinstance(one, Measurement) else "estimated"
+            row: dict[str, object] = {
+                "task": run.task,
+                "card": run.provenance.card,
+                "date": run.provenance.date,
+                "source": source,
+            }
+            row |= dataclasses.asdict(one) | {"shape": "x".join(map(str, one.shape)), "elements": one.elements}
+            writer.writerow({name: _as_text(value) for name, value in row.items()})
     return table.getvalue()
 
 

@@ -26,7 +26,7 @@ PALETTE = [BLUE, ORANGE, GREEN, PURPLE, SKY, "#8c6d31"]
 
 _KNOWN: dict[str, dict[str, Any]] = {
     "eager": {"color": GREY},
-    "copy": {"color": "black", "linestyle": "--", "linewidth": 1.2, "zorder": 4},
+    "copy": {"color": "black", "linestyle": ":", "linewidth": 1.6, "zorder": 4},
     "torch.compile": {"color": ORANGE, "marker": "s"},
     "F.silu": {"color": PURPLE, "marker": "v"},
     "naive": {"color": RED, "marker": "^"},
@@ -77,6 +77,6 @@ def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str])
         text.set(text=textwrap.fill(one_line(label, 78), 26), parse_math=False)
 
 
-def add_caption(figure: Figure, lines: Iterable[str]) -> None:
-    text = "\n".join(textwrap.fill(one_line(line, 400), int(figure.get_figwidth() * 15)) for line in lines)
-    figure.supxlabel(text, x=0.01, horizontalalignment="left", fontsize=8.5, color="#555555", parse_math=False)
+def add_caption(figure: Figure, lines: Iterable[str], size: float = 8.5) -> None:
+    text = "\n".join(textwrap.fill(one_line(line, 400), int(figure.get_figwidth() * 128 / size)) for line in lines)
+    figure.supxlabel(text, x=0.01, horizontalalignment="left", fontsize=size, color="#555555", parse_math=False)

@@ -1,4 +1,4 @@
-"""`actlab.benchmark`: measured on a GPU, and else replayed from the recorded runs."""
+"""`actlab.benchmark`: measured on a GPU, and else replayed from the recorded runs, or estimated."""
 
 import dataclasses
 import math
@@ -14,9 +14,9 @@ from ..common.errors import with_short_errors
 from ..common.shell import is_being_recorded
 from ..compiler import toolchain
 from ..tasks.signature import Shape, Signature
-from . import recordings
 from .results import COMPILED, COPY, EAGER, Results
-from .sweep import Sweep, dtype_name, origin_of
+from .sweep import Sweep, origin_of
+from .without_gpu import Replay
 from .workloads import WORKLOADS, Contender, shape_of
 
 
@@ -33,7 +33,7 @@ def benchmark(
     """Times each contender beside eager PyTorch, torch.compile and a copy, after checking its result.
 
     `example` is as for `actlab.check`. `sizes` are numbers of elements, or shapes, of its main tensor. Without a GPU
-    nothing is timed: the results are the recorded ones, for the baselines and for contenders that are the course's own.
+    nothing is timed: what is on record is replayed, and the rest is estimated, into `results.estimates`.
     """
     resolved, device = tasks.resolve(task), torch.device("cuda" if toolchain.has_gpu() else toolchain.device())
     if example is not None:
@@ -45,7 +45,10 @@ def benchmark(
     # A stored lesson shows the very run that ships.
     is_on_record = tasks.is_course_task(resolved) and all(origin_of(one, resolved) for one in contenders.values())
     if device.type != "cuda" or (is_on_record and (is_being_recorded() or toolchain.device().type != "cuda")):
-        return recordings.replay(resolved, contenders, workload, list(map(dtype_name, dtypes)))
+        replay = Replay(resolved, signature)
+        for dtype in dtypes:
+            replay.add(contenders, workload, dtype, shapes, as_asked=sizes is not None)
+        return replay.results
     sweep = Sweep(resolved, signature)
     for dtype in dtypes:
         sweep.measure(contenders, workload, dtype, shapes)

@@ -2,14 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from .. import tasks
 from ..common.errors import with_short_errors
-from .identity import identify
-from .results import BASELINE, Results
+from .results import Results
 
 FOLDER = Path(__file__).with_name("recorded")
 
@@ -34,26 +31,3 @@ def all_recorded(task: str) -> list[Results]:
 def path_for(results: Results) -> Path:
     card = re.sub(r"\W+", "-", results.provenance.card.lower().removeprefix("nvidia")).strip("-")
     return FOLDER / card / f"{results.task}.json"
-
-
-def replay(task: tasks.Task, contenders: Mapping[str, Callable[..., Any]], workload: str, dtypes: list[str]) -> Results:
-    """What a GPU would have been asked to measure, as far as it is on record."""
-    if not tasks.is_course_task(task):
-        raise RuntimeError(
-            f"timing against {task.name} needs a GPU, and none is usable here (`actlab doctor` says why); "
-            f"recorded runs exist for {', '.join(tasks.TASKS)}"
-        )
-    run = recorded(task.name)
-    rows = [one for one in run.measurements if one.workload == workload and one.dtype in dtypes]
-    chosen = [one for one in rows if one.origin == BASELINE]
-    notes = []
-    for name, contender in contenders.items():
-        identity = identify(contender, task)
-        own = [one for one in rows if identity and one.origin == identity.origin != BASELINE]
-        if identity and own and identity.was_timed_in(run.provenance.kernels):
-            chosen += [dataclasses.replace(one, contender=name) for one in own]
-        elif own:
-            notes.append(f"{name} has no curve: its code is not the code that was recorded, and timing it needs a GPU.")
-        else:
-            notes.append(f"{name} was not timed: that needs a GPU.")
-    return dataclasses.replace(run, measurements=chosen, costs={}, notes=notes)

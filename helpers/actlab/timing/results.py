@@ -4,7 +4,6 @@ import dataclasses
 import html
 import json
 import math
-import types
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +13,10 @@ from ..common.files import write_atomically
 from ..common.text import printable
 from ..tasks import TASKS
 from .identity import task_fingerprint
+from .plain_data import LARGEST, parse
 
-FORMAT, VERSION = "actlab-results", 1
+FORMAT, VERSION = "actlab-results", 2
 EAGER, COMPILED, COPY = "eager", "torch.compile", "copy"
-_LARGEST = 1 << 63
 BASELINE = "baseline"  # the origin of those
 
 
@@ -50,6 +49,32 @@ class Measurement:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class Estimated:
+    """A time that nobody measured. It has no `median_ms`, so that no code can take it for one."""
+
+    workload: str
+    dtype: str
+    shape: tuple[int, ...]
+    contender: str
+    bytes_moved: int
+    estimated_ms: float
+    basis: str  # "kernel", "bytes" or "interpolation"
+    limit: str | None
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+Point = Measurement | Estimated
+_Row = typing.TypeVar("_Row", Measurement, Estimated)
+
+
+def ms_of(point: Point) -> float:
+    return point.median_ms if isinstance(point, Measurement) else point.estimated_ms
+
+
 @dataclass(repr=False)
 class Results:
     task: str
@@ -58,6 +83,10 @@ class Results:
     costs: dict[str, float] = field(default_factory=dict)  # of building and of the emulator; the unit is in the name
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     is_recording: bool = False  # shipped with actlab, and not measured on this machine
+    estimates: list[Estimated] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"estimates": [], **state})  # a pickle of version 1 has none
 
     @property
     def is_stale(self) -> bool:
@@ -68,6 +97,8 @@ class Results:
     @property
     def caption(self) -> str:
         made = self.provenance
+        if self.estimates and not self.measurements:
+            return f"Estimated for the {made.card}, and not measured"
         where = f"{made.card}, torch {made.torch}, {made.date}"
         text = f"Recorded run, not this machine: {where}" if self.is_recording else where
         return text + ("; the kernel sources have changed since" if self.is_stale else "")
@@ -76,15 +107,27 @@ class Results:
         """Each (workload, dtype) that was measured."""
         return list(dict.fromkeys((one.workload, one.dtype) for one in self.measurements))
 
+    def groups_with_estimates(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys([*self.groups(), *((one.workload, one.dtype) for one in self.estimates)]))
+
     def select(self, workload: str | None = None, dtype: Any = None) -> list[Measurement]:
         """The measurements of one workload and dtype; by default, of the first that there is."""
-        dtype = None if dtype is None else str(dtype).removeprefix("torch.")
-        group = next((g for g in self.groups() if workload in (None, g[0]) and dtype in (None, g[1])), None)
-        if group is None:
-            held = ", ".join(" in ".join(g) for g in self.groups()) or "nothing"
-            wanted = f"{workload or 'any workload'} in {dtype or 'any dtype'}"
-            raise ValueError(" ".join([f"no timings for {wanted}: these results hold {held}.", *self.notes]))
+        group = self._group(self.groups(), workload, dtype)
         return [one for one in self.measurements if (one.workload, one.dtype) == group]
+
+    def points(self, workload: str | None = None, dtype: Any = None) -> list[Point]:
+        """As `select`, with the estimates too."""
+        group = self._group(self.groups_with_estimates(), workload, dtype)
+        every: list[Point] = [*self.measurements, *self.estimates]
+        return [one for one in every if (one.workload, one.dtype) == group]
+
+    def _group(self, groups: list[tuple[str, str]], workload: str | None, dtype: Any) -> tuple[str, str]:
+        dtype = None if dtype is None else str(dtype).removeprefix("torch.")
+        if group := next((g for g in groups if workload in (None, g[0]) and dtype in (None, g[1])), None):
+            return group
+        held = ", ".join(" in ".join(g) for g in groups) or ("only `estimates`" if self.estimates else "nothing")
+        wanted = f"{workload or 'any workload'} in {dtype or 'any dtype'}"
+        raise ValueError(" ".join([f"no timings for {wanted}: these results hold {held}.", *self.notes]))
 
     def largest(self, workload: str | None = None, dtype: Any = None) -> dict[str, Measurement]:
         """Each contender's measurement at the largest size."""
@@ -94,9 +137,12 @@ class Results:
 
     def save(self, path: str | Path) -> None:
         document = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
-        rows = ",\n  ".join(json.dumps(row, allow_nan=False) for row in document.pop("measurements"))
+        tables = [
+            f' "{key}": [' + ",".join(f"\n  {json.dumps(row, allow_nan=False)}" for row in document.pop(key)) + "\n ]"
+            for key in ("measurements", "estimates")
+        ]
         head = json.dumps(document, indent=1, allow_nan=False).removesuffix("\n}")
-        write_atomically(Path(path), f'{head},\n "measurements": [\n  {rows}\n ]\n}}\n'.encode())
+        write_atomically(Path(path), (",\n".join([head, *tables]) + "\n}\n").encode())
 
     @classmethod
     def load(cls, path: str | Path) -> "Results":
@@ -117,32 +163,19 @@ class Results:
         if isinstance(version, int) and VERSION < version < 1000:
             raise ValueError(f"{path} has format version {version}, newer than this actlab's {VERSION}: upgrade")
         try:
-            if version != VERSION:
+            if version not in (1, VERSION):
                 raise ValueError(f"its version is {version!r:.60}")
-            results: Results = _parse(cls, document, "results")
-            for index, one in enumerate(results.measurements):
-                is_a_shape = 0 < len(one.shape) <= 64 and min(one.shape) > 0 and one.elements < _LARGEST
-                if not (1e-12 < one.p10_ms <= one.median_ms <= one.p90_ms and is_a_shape and one.bytes_moved >= 0):
-                    raise ValueError(f"results.measurements[{index}] has an impossible time or shape")
-            results.measurements = list(map(_as_actlab_spells_it, results.measurements))
+            results: Results = parse(cls, {"estimates": []} | document if version == 1 else document, "results")
+            results.measurements = _checked(results.measurements, "measurements")
+            results.estimates = _checked(results.estimates, "estimates")
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from None
         return results
 
     def __repr__(self) -> str:
         lines = [f"{self.task}: {self.caption}"]
-        for group in self.groups():
-            largest = self.largest(*group)
-            smallest = {one.contender: one for one in sorted(self.select(*group), key=lambda one: -one.elements)}
-            shape = " x ".join(map(str, next(iter(largest.values())).shape))
-            title = f"{group[0]}, {group[1]}, {shape}"
-            lines += ["", f"{title:<36}{'ms':>9}{'x eager':>9}{'of copy':>9}{'peak MB':>9}{'host us':>9}"]
-            for name, one in largest.items():
-                ratios = [f"{largest[b].median_ms / one.median_ms:.2f}" if b in largest else "-" for b in (EAGER, COPY)]
-                lines.append(
-                    f"  {name:<34}{one.median_ms:>9.3f}{ratios[0]:>9}{ratios[1]:>9}"
-                    f"{one.peak_bytes / 1e6:>9.0f}{smallest[name].host_us:>9.1f}"
-                )
+        for group in self.groups_with_estimates():
+            lines += ["", *_table(self.points(*group))]
         lines += ["", *(f"{name}: {value:.3g}" for name, value in self.costs.items())] if self.costs else []
         return printable("\n".join([*lines, *([""] if self.notes else []), *self.notes]))
 
@@ -150,35 +183,45 @@ class Results:
         return f'<pre style="margin:0;white-space:pre;overflow-x:auto">{html.escape(repr(self))}</pre>'
 
 
-def _as_actlab_spells_it(one: Measurement) -> Measurement:
+def _table(points: list[Point]) -> list[str]:
+    """At the largest size. A ~ marks each figure that rests on an estimate."""
+    size = max(one.elements for one in points)
+    largest = {one.contender: one for one in points if one.elements == size}
+    measured = sorted((one for one in points if isinstance(one, Measurement)), key=lambda one: -one.elements)
+    host_us = {one.contender: one.host_us for one in measured}
+
+    def marked(figure: str, *sources: Point) -> str:
+        return "~" * any(isinstance(one, Estimated) for one in sources) + figure
+
+    first = next(iter(largest.values()))
+    title = f"{first.workload}, {first.dtype}, {' x '.join(map(str, first.shape))}"
+    lines = [f"{title:<36}{'ms':>9}{'x eager':>9}{'of copy':>9}{'peak MB':>9}{'host us':>9}"]
+    for name, one in largest.items():
+        bases = [largest.get(base) for base in (EAGER, COPY)]
+        cells = [marked(f"{ms_of(one):.3f}", one)]
+        cells += [marked(f"{ms_of(base) / ms_of(one):.2f}", one, base) if base else "-" for base in bases]
+        cells += [f"{one.peak_bytes / 1e6:.0f}", f"{host_us[name]:.1f}"] if isinstance(one, Measurement) else ["-", "-"]
+        label = name if isinstance(one, Measurement) else f"{name} (estimated)"
+        lines.append(f"  {label:<34}" + "".join(f"{cell:>9}" for cell in cells))
+    return lines
+
+
+def _checked(rows: list[_Row], key: str) -> list[_Row]:
+    for index, one in enumerate(rows):
+        is_a_shape = 0 < len(one.shape) <= 64 and min(one.shape) > 0 and one.elements < LARGEST
+        times = [one.p10_ms, one.median_ms, one.p90_ms] if isinstance(one, Measurement) else [one.estimated_ms]
+        if not (times[0] > 1e-12 and times == sorted(times) and is_a_shape and one.bytes_moved >= 0):
+            raise ValueError(f"results.{key}[{index}] has an impossible time or shape")
+    return list(map(_as_actlab_spells_it, rows))
+
+
+def _as_actlab_spells_it(one: _Row) -> _Row:
     """A label that was typed, such as "FORWARD", must not form a group of its own."""
     contender = one.contender.strip().lower()
-    is_baseline = one.origin == BASELINE and contender in (EAGER, COMPILED, COPY)
+    is_baseline = getattr(one, "origin", BASELINE) == BASELINE and contender in (EAGER, COMPILED, COPY)
     return dataclasses.replace(
         one,
         workload=one.workload.strip().lower(),
         dtype=one.dtype.strip().lower().removeprefix("torch."),
         contender=contender if is_baseline else one.contender,
     )
-
-
-def _parse(kind: Any, value: Any, where: str) -> Any:
-    """Builds `kind` from JSON values, following the annotations above."""
-    outer, inner = typing.get_origin(kind), typing.get_args(kind)
-    if outer is types.UnionType:
-        return None if value is None else _parse(inner[0], value, where)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        if missing := [one.name for one in dataclasses.fields(kind) if one.name not in value]:
-            raise ValueError(f"{where} lacks {', '.join(missing)}")
-        return kind(*(_parse(one.type, value[one.name], f"{where}.{one.name}") for one in dataclasses.fields(kind)))
-    if outer in (list, tuple) and isinstance(value, list):
-        return outer(_parse(inner[0], item, f"{where}[{index}]") for index, item in enumerate(value))
-    if outer is dict and isinstance(value, dict):
-        return {key: _parse(inner[1], item, f"{where}.{key}") for key, item in value.items()}
-    if kind is float and type(value) in (int, float) and abs(value) < (_LARGEST if type(value) is int else math.inf):
-        return float(value)
-    if kind is not float and type(value) is kind and (kind is not int or abs(value) < _LARGEST):
-        return value
-    if kind in (int, float) and type(value) is int:
-        raise ValueError(f"{where} is too large")
-    raise ValueError(f"{where} should be {(outer or kind).__name__}, and is {value!r:.60}")

@@ -36,15 +36,7 @@ def time_together(calls: Mapping[str, Call]) -> dict[str, Timing]:
     hosts = _host_seconds(calls, {name: min(seconds) for name, seconds in walls.items()})
     round_seconds = sum(map(min, walls.values()))
     samples = int(np.clip(_SECONDS_OF_SAMPLES / round_seconds, _FEWEST_SAMPLES, _MOST_SAMPLES))
-    cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    filler = torch.zeros(cache_bytes // 2, device="cuda")  # twice the L2
-    events: dict[str, list[float]] = {name: [] for name in calls}
-    pauses = {name: min(3 * seconds + 2e-4, _LONGEST_PAUSE) for name, seconds in hosts.items()}
-    for _ in range(samples):
-        for name, call in calls.items():
-            while (sample := _device_seconds(call, filler, pauses[name])) is None:
-                pauses[name] = min(2 * pauses[name], _LONGEST_PAUSE)
-            events[name].append(sample)
+    events = _samples(calls, hosts, samples)
 
     timings = {}
     for name, call in calls.items():
@@ -55,6 +47,26 @@ def time_together(calls: Mapping[str, Call]) -> dict[str, Timing]:
         p10, median, p90 = (round(float(q) * 1e3, 6) for q in np.quantile(seconds, [0.1, 0.5, 0.9]))
         timings[name] = Timing(p10, median, p90, round(hosts[name] * 1e6, 2), _peak_bytes(call), hidden)
     return timings
+
+
+def device_ms(call: Call) -> float:
+    """The median alone, for a quick look at many calls."""
+    for _ in range(_WARM_UP_CALLS):
+        call()
+    return round(statistics.median(_samples({"": call}, {"": 1e-4}, _FEWEST_SAMPLES)[""]) * 1e3, 6)
+
+
+def _samples(calls: Mapping[str, Call], hosts: Mapping[str, float], count: int) -> dict[str, list[float]]:
+    cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    filler = torch.zeros(cache_bytes // 2, device="cuda")  # twice the L2
+    events: dict[str, list[float]] = {name: [] for name in calls}
+    pauses = {name: min(3 * seconds + 2e-4, _LONGEST_PAUSE) for name, seconds in hosts.items()}
+    for _ in range(count):
+        for name, call in calls.items():
+            while (sample := _device_seconds(call, filler, pauses[name])) is None:
+                pauses[name] = min(2 * pauses[name], _LONGEST_PAUSE)
+            events[name].append(sample)
+    return events
 
 
 def _device_seconds(call: Call, filler: torch.Tensor, pause: float) -> float | None:

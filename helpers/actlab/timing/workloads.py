@@ -13,6 +13,7 @@ from .. import tasks
 from ..checking.agreement import ROUGH, Expected, ReferenceRefused
 from ..checking.gpu_errors import typed_out_of_memory
 from ..checking.inputs import given_value
+from ..common.errors import Declined
 from ..operators.gradients import as_tuple
 from ..tasks.signature import Shape, Signature, Structure
 from .timer import Call
@@ -37,15 +38,15 @@ class Forward:
 
     name = "forward"
     shapes = [*(shape_of(1 << power) for power in (10, 14, 18, 20, 22, 24, 26, 28)), tasks.FULL_SHAPE]
-    device = "cuda"
 
     @staticmethod
     def tensors_at_peak(signature: Signature) -> int:
         """Inputs and results, as many again for the copy, and two intermediates of eager."""
         return 2 * (len(signature.generated) + signature.results) + 2
 
-    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype) -> None:
+    def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype, device: str = "cuda") -> None:
         assert task.signature
+        self.device = device
         self.task, self.signature, self.shape, self.dtype = task, task.signature.in_dtype(dtype), shape, dtype
         self._generator = torch.Generator(self.device).manual_seed(0)
         self.inputs = self._make_inputs()
@@ -76,7 +77,7 @@ class Forward:
         try:
             with typed_out_of_memory():
                 return as_tuple(self.task.reference(*self.inputs))
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, Declined):
             raise
         except Exception as error:
             message = f"for a main tensor of shape {self.shape}, the reference raised {type(error).__name__}: {error}"
@@ -249,7 +250,7 @@ class Given(Forward):
 
     def __init__(self, task: tasks.Task, inputs: list[Any]) -> None:
         assert task.signature
-        self.task, self.inputs = task, inputs
+        self.task, self.inputs, self.device = task, inputs, "cuda"
         self.signature = Signature(task.signature.arguments, Structure.OPAQUE, is_resizable=False)
         self.shape, self.dtype, self.bytes_moved = tuple(self.x.shape), self.x.dtype, self._count_bytes()
 

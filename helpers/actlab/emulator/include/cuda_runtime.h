@@ -5,8 +5,9 @@
 #include <stdio.h>
 
 // GCC has no hook for a struct that goes straight into or out of a call, as in y[i] = f(x[i]).
-// With every call inlined, those are plain loads and stores.
-#define __global__ __attribute__((flatten))
+// With every call inlined, those are plain loads and stores. The kernel itself stays a function, so that the
+// place of an access tells which instance of a template made it.
+#define __global__ __attribute__((flatten, noinline))
 #define __device__
 #define __host__
 #define __constant__

@@ -84,7 +84,8 @@ void emulator_launch(const Launch& launch) {
   }
   if (settings.checked) {
     launches.push_back({"", {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                        launch.stream == &current_stream, 0});
+                        launch.stream == &current_stream, 0, int64_t(launch.shared_bytes), false, false});
+    if (sampling::is_on()) sampling::keep_arguments(launch);
     snprintf(launches.back().kernel, sizeof LaunchRecord::kernel, "%s", launch.kernel);
   }
   begin_launch(launch);
@@ -99,8 +100,12 @@ void emulator_launch(const Launch& launch) {
 // For Python, which cannot catch an exception: what went wrong, or null. `sizes` are the grid's and then the block's.
 EMULATOR_API const char* emulator_try_launch(const char* name, void (*run_thread)(const void*), const void* arguments,
                                              size_t bytes, const unsigned* sizes, size_t shared_bytes) try {
+  std::vector<Argument> slots;
+  for (size_t offset = 0; sampling::is_on() && offset < bytes; offset += 8) {
+    slots.push_back({static_cast<const char*>(arguments) + offset, 8, 'V'});
+  }
   emulator_launch({name, {sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]}, shared_bytes, &current_stream,
-                   run_thread, arguments, bytes});
+                   run_thread, arguments, bytes, slots.data(), slots.size()});
   return nullptr;
 } catch (const std::runtime_error& error) {
   static std::string message;
@@ -111,7 +116,7 @@ EMULATOR_API void emulator_configure(const Settings* wanted) {
   settings = *wanted;
   host_division.use(settings.checked);
   interrupts.use(settings.interruptible);
-  launches.clear(), departures.clear(), departures_seen.clear();
+  launches.clear(), departures.clear(), departures_seen.clear(), sampling::arguments.clear();
   turns = 0;
   fault = {};
 }

@@ -59,7 +59,8 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
       if (!nearest || region.distance(address) < nearest->distance(address)) nearest = &region;
     }
   }
-  if (running && nearest && settings.access_limit && nearest->distance(address) + bytes <= nearest->margin) {
+  const bool is_traced = running && settings.access_limit && !sampling::is_on();
+  if (is_traced && nearest && nearest->distance(address) + bytes <= nearest->margin) {
     return record(*nearest, address, bytes, is_write, instruction);
   }
   if (!nearest || nearest->distance(address) > uintptr_t(1) << 35) {
@@ -126,7 +127,9 @@ __attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t ali
       if (region.side != Side::gpu) on_the_host(region, address, bytes, is_write, instruction);
       if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
+      if (sampling::is_on() && regions == &tensors) sampling::touch(address, bytes, is_write);
       if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction);
+      if (sampling::is_on()) return;  // made-up indices may repeat, and a thread cut short misses its barriers
       return races::touch(region, address, bytes, is_write, way, instruction);
     }
   }
@@ -158,14 +161,18 @@ void volatile_access(const void* pointer, size_t bytes, bool is_write, const voi
   way = races::Way::plain;
 }
 
+// A sampled launch works on tensors larger than memory, whose pages must stay untouched.
+void refuse_if_too_large(const std::string& verb, size_t bytes, const void* instruction) {
+  const bool runs_edges = settings.access_limit && settings.edge_blocks;
+  if (sampling::is_on() ? bytes < sampling::most_host_bytes : !runs_edges || bytes < size_t(1) << 28) return;
+  fail_anywhere("too-large", verb + " " + std::to_string(bytes) + " bytes, too many to emulate", instruction);
+}
+
 // In a kernel, like any access. The host may touch its own memory freely, but not run over a tensor's end.
 void bulk_access(const void* pointer, size_t bytes, bool is_write, bool by_cuda, const void* instruction) {
   const uintptr_t address = uintptr_t(pointer);
   if (!settings.checked || bytes == 0) return;
-  // A sampled launch works on tensors larger than memory, whose pages must stay untouched.
-  if (by_cuda && settings.access_limit && settings.edge_blocks && bytes >= size_t(1) << 28) {
-    fail_anywhere("too-large", "copies or fills " + std::to_string(bytes) + " bytes, too many to emulate", instruction);
-  }
+  if (by_cuda) refuse_if_too_large("copies or fills", bytes, instruction);
   if (running) {
     const uintptr_t into_stack = address - uintptr_t(thread_stack);
     if (into_stack < stack_bytes && bytes > stack_bytes - into_stack) {
@@ -233,6 +240,7 @@ void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* 
 void* emulator_dynamic_shared() { return dynamic_shared + shared_margin; }
 
 void* emulator_malloc(size_t bytes) {
+  refuse_if_too_large("allocates", bytes, __builtin_return_address(0));
   void* address = aligned_alloc(256, (bytes / 256 + 1) * 256);
   if (address) allocations.push_back({{uintptr_t(poisoned(address, bytes)), bytes}, 0, "memory from cudaMalloc", 0});
   return address;
@@ -244,7 +252,7 @@ void emulator_free(void* address) {
   if (found != allocations.end()) allocations.erase(found), free(address);
 }
 
-EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(); }
+EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(), sampling::filled.clear(); }
 
 EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name,
                                       Side side) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "faults.h"
+#include "sampling.h"
 #include "signals.h"
 
 namespace emulator {
@@ -26,6 +27,7 @@ void emulator_turn() {
   using namespace emulator;
   stop_if_interrupted(__builtin_return_address(0));
   if (++turns > most_turns && settings.checked) stuck(__builtin_return_address(0));
+  if (sampling::is_on() && running && turns > sampling::most_turns) sampling::cut_thread_short();
 }
 
 EMULATOR_API int emulator_take_interrupt() {

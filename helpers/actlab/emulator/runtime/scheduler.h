@@ -70,7 +70,7 @@ void run_threads() {
       accesses_of_thread = turns = 0;
       thread.barrier = nullptr;
       ++steps;
-      running->run_thread(running->closure);
+      sampling::is_on() ? sampling::run_thread() : running->run_thread(running->closure);
       thread.state = State::ended, thread.last_access = last_access;
       if (!races::suspects.empty()) races::judge_suspects();
     }
@@ -216,6 +216,12 @@ void run_grid(const Launch& launch) {
     throw std::runtime_error(failure);
   }
   const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z, edge = settings.edge_blocks;
+  if (sampling::is_on()) {
+    for (uint64_t place = 0; place < std::min<uint64_t>(blocks, settings.sampled_blocks); ++place) {
+      run_block(sampling::block_at(place, blocks));
+    }
+    return;
+  }
   for (uint64_t number = 0; number < blocks && settings.edge_blocks >= 0; ++number) {
     if (edge > 0 && number == edge && blocks > 2 * edge) number = blocks - edge;
     run_block(number);

@@ -16,11 +16,13 @@ struct Settings {
   int64_t edge_blocks;   // if positive, only this many blocks at each end of a grid run; if negative, none does
   int64_t access_limit;  // if positive, up to this many accesses are recorded
   int64_t interruptible;  // SIGINT ends the call
+  int64_t sampled_blocks;  // if positive, see sampling.h
+  int64_t multiprocessors;  // if positive, what the host code is told
 };
 
 struct LaunchRecord {
   char kernel[128];
-  int64_t grid[3], block[3], on_current_stream, steps;
+  int64_t grid[3], block[3], on_current_stream, steps, shared_bytes, uses_atomics, was_cut_short;
 };
 
 struct AccessRecord {

@@ -21,6 +21,13 @@ struct Position {
   dim3 block_size, grid_size;
 };
 
+// As the launch gives it, before any conversion to its parameter's type.
+struct Argument {
+  const void* address;
+  size_t bytes;
+  char kind;  // NumPy's: f, i, u, or V for plain bytes
+};
+
 struct Launch {
   const char* kernel;
   dim3 grid_size, block_size;
@@ -29,6 +36,8 @@ struct Launch {
   void (*run_thread)(const void* closure);
   const void* closure;
   size_t closure_bytes;
+  const Argument* arguments;
+  size_t argument_count;
 };
 
 // What the lanes of a warp offered at their last meeting.
@@ -54,6 +63,7 @@ EMULATOR_API void* emulator_shared(void** slot, size_t bytes, size_t item_bytes,
 EMULATOR_API void* emulator_dynamic_shared();
 EMULATOR_API void* emulator_malloc(size_t bytes);
 EMULATOR_API void emulator_free(void* address);
+EMULATOR_API int emulator_multiprocessors(int usual);
 EMULATOR_API void emulator_fence();
 EMULATOR_API void emulator_begin_atomic(bool compares);
 EMULATOR_API void emulator_end_atomic();

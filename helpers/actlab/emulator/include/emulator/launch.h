@@ -27,6 +27,9 @@ __attribute__((always_inline)) inline void enter_kernel(const char* name, unsign
   emulator_enter_kernel(name, most_threads);
 }
 
+template <class T>
+constexpr char kind_of = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : std::is_unsigned_v<T> ? 'u' : 'V';
+
 template <class Kernel>
 struct Launcher {
   Kernel kernel;
@@ -39,6 +42,8 @@ struct Launcher {
     launch.run_thread = [](const void* address) { (*static_cast<const decltype(closure)*>(address))(); };
     launch.closure = &closure;
     launch.closure_bytes = sizeof closure;
+    const Argument given[] = {{&arguments, sizeof arguments, kind_of<Arguments>}..., {}};
+    launch.arguments = given, launch.argument_count = sizeof...(arguments);
     emulator_launch(launch);
   }
 };
@@ -46,7 +51,7 @@ struct Launcher {
 template <class Kernel>
 Launcher<Kernel> launcher(const char* name, Kernel kernel, dim3 grid, dim3 block,
                           size_t shared_bytes = 0, const void* stream = nullptr) {
-  return {kernel, {name, grid, block, shared_bytes, stream, nullptr, nullptr, 0}};
+  return {kernel, {name, grid, block, shared_bytes, stream, nullptr, nullptr, 0, nullptr, 0}};
 }
 
 // Declaration and Index only make each variable an instantiation, and so a slot, of its own.

@@ -22,7 +22,7 @@ enum cudaMemcpyKind {
 enum cudaDeviceAttr {
   cudaDevAttrComputeCapabilityMajor = EMULATOR_ARCH / 100,
   cudaDevAttrComputeCapabilityMinor = EMULATOR_ARCH / 10 % 10,
-  cudaDevAttrMultiProcessorCount = EMULATOR_MULTIPROCESSORS,
+  cudaDevAttrMultiProcessorCount = -1,  // the one that an estimate changes
   cudaDevAttrMaxBlocksPerMultiprocessor = 32,
   cudaDevAttrMaxRegistersPerBlock = 1 << 16,
   cudaDevAttrL2CacheSize = 40 << 20,
@@ -38,7 +38,7 @@ enum cudaDeviceAttr {
 struct cudaDeviceProp {
   char name[256] = EMULATOR_CARD;
   int major = cudaDevAttrComputeCapabilityMajor, minor = cudaDevAttrComputeCapabilityMinor;
-  int multiProcessorCount = cudaDevAttrMultiProcessorCount;
+  int multiProcessorCount = emulator_multiprocessors(EMULATOR_MULTIPROCESSORS);
   int warpSize = cudaDevAttrWarpSize;
   int maxThreadsPerBlock = cudaDevAttrMaxThreadsPerBlock;
   int maxThreadsPerMultiProcessor = cudaDevAttrMaxThreadsPerMultiProcessor;
@@ -72,7 +72,7 @@ inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess;
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return *properties = {}, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  return *value = attribute, cudaSuccess;
+  return *value = attribute < 0 ? cudaDeviceProp().multiProcessorCount : attribute, cudaSuccess;
 }
 
 // Hints and estimates, which only tune a launch.
@@ -93,7 +93,7 @@ template <class Kernel>
 cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* block_size, Kernel kernel, size_t = 0, int most = 0) {
   *block_size = most > 0 && most < 1024 ? most : 1024;
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, *block_size, 0);
-  return *blocks *= cudaDevAttrMultiProcessorCount, cudaSuccess;
+  return *blocks *= cudaDeviceProp().multiProcessorCount, cudaSuccess;
 }
 
 template <class T>

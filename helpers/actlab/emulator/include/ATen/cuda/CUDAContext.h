@@ -10,7 +10,7 @@ namespace at::cuda {
 
 inline cudaDeviceProp* getDeviceProperties(c10::DeviceIndex) {
   static cudaDeviceProp properties;
-  return &properties;
+  return &(properties = {});
 }
 inline cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(0); }
 inline int warp_size() { return warpSize; }

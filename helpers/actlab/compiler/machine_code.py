@@ -1,0 +1,62 @@
+"""A project's device code as the GPU would run it, in NVIDIA's own listing. No GPU is needed for that."""
+
+import functools
+import shutil
+import site
+import subprocess
+from pathlib import Path
+
+from ..common.errors import UnsupportedError
+from ..common.progress import Progress
+from . import cache, nvcc, nvrtc, toolchain
+from .project import Project
+from .source import digest
+
+ARCHITECTURE = "sm_90"  # for every card: it is the instruction set that timing/sass can run
+
+DISASSEMBLER_REQUIREMENT = "nvidia-cuda-nvdisasm"
+_NVRTC_REQUIREMENTS = "cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
+
+
+def find_disassembler() -> Path | None:
+    from_pip = [path for folder in site.getsitepackages() for path in Path(folder).glob("nvidia/cu*/bin/nvdisasm")]
+    beside_nvcc = [Path(one.command[0]).resolve().with_name("nvdisasm") for one in [toolchain.find_nvcc()] if one]
+    return next(
+        (Path(found) for one in [*from_pip, *beside_nvcc, Path("nvdisasm")] if (found := shutil.which(one))), None
+    )
+
+
+def install_command(*, with_host_code: bool) -> str | None:
+    """What is missing, if anything is."""
+    commands = [] if find_disassembler() else [f"pip install {DISASSEMBLER_REQUIREMENT}"]
+    if not (toolchain.find_nvcc() or (nvrtc.version() and not with_host_code)):
+        commands.append(toolchain.install_nvcc_command() if with_host_code else f"pip install {_NVRTC_REQUIREMENTS}")
+    return "; ".join(commands) or None
+
+
+def listing(project: Project) -> str:
+    if command := install_command(with_host_code=not project.is_device_only):
+        raise UnsupportedError(f"that needs NVIDIA's tools, but no GPU: {command}")
+    return _listing(project, find_disassembler())
+
+
+@functools.lru_cache(maxsize=16)
+def _listing(project: Project, disassembler: Path) -> str:
+    if project.is_device_only and nvrtc.version():
+        binary = nvrtc.compile_for(project, ARCHITECTURE)[0]
+    else:
+        binary = nvcc.compile_only(project.sources[0], ["-cubin", f"-arch={ARCHITECTURE}"]).read_bytes()
+
+    def make(folder: Path) -> Path:
+        (folder / "code.cubin").write_bytes(binary)
+        done = subprocess.run(
+            [disassembler, "--print-instruction-encoding", "code.cubin"], cwd=folder, capture_output=True
+        )
+        if done.returncode:
+            cure = f"pip install --upgrade {DISASSEMBLER_REQUIREMENT}"
+            raise UnsupportedError(f"nvdisasm cannot read what this compiler writes: {cure}", repr(done.stderr))
+        (folder / "listing").write_bytes(done.stdout)
+        return folder / "listing"
+
+    with Progress(f"Reading the machine code of {project.name}"):
+        return cache.get(digest("listing", binary, str(disassembler)), make).read_text("utf-8", "replace")

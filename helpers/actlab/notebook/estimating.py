@@ -1,0 +1,27 @@
+"""`actlab.estimate`: an estimate that draws itself in a notebook."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import with_short_errors
+from ..plots.estimate_bars import plot_terms
+from ..plots.style import Figure
+from ..timing.estimating.estimate import Estimate, estimate_call
+
+
+class DrawnEstimate(Estimate):
+    def plot(self) -> Figure:
+        return plot_terms(self)
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()
+
+
+@with_short_errors
+def estimate(function: Callable[..., Any], /, *args: Any, card: str | Path = "H100", **kwargs: Any) -> DrawnEstimate:
+    """How long `function(*args, **kwargs)` would keep that card busy, and what limits it. No GPU is needed.
+
+    Meta tensors will do, and count as normal random numbers. No tensor is allocated or changed.
+    """
+    return DrawnEstimate(**vars(estimate_call(function, args, kwargs, card)))

@@ -1,0 +1,38 @@
+"""An estimate's terms as bars, beside a copy's."""
+
+from typing import Any
+
+from ..common.text import one_line
+from ..timing.estimating.estimate import Estimate
+from ..timing.estimating.model import TERMS
+from .style import BLUE, GREY, RED, Figure, add_caption, new_figure
+
+_MOST_DETAILS = 4
+_HOW_TO_READ = "Dashed bars are estimates. Each of the upper six is what that limit alone would take."
+
+
+def _dashed(colour: str) -> dict[str, Any]:
+    return {"facecolor": f"{colour}33", "edgecolor": colour, "linestyle": "--", "linewidth": 1.4}
+
+
+def plot_terms(guess: Estimate) -> Figure:
+    title = f"{one_line(guess.name, 30)}: estimated {guess.ms:.3g} ms. Limit: {guess.limit}"
+    figure, (axes,) = new_figure(title, height=4.2)
+    terms = guess.terms
+    bars = [(name, terms.get(name), _dashed(RED if name == guess.limit else GREY)) for name in TERMS]
+    bars += [("all together, estimated", guess.ms, _dashed(BLUE))]
+    bars += [("measured on the card", guess.recorded_ms, {"color": BLUE})] if guess.recorded_ms else []
+    bars += [("a copy, estimated", guess.copy_ms, _dashed("#000000"))]
+    places = [place + 0.6 * (place >= len(TERMS)) for place in range(len(bars))]
+    for place, (_, ms, style) in zip(places, bars, strict=True):
+        label = "left out" if ms is None else f"{ms:.3g}" if ms else "none"
+        axes.bar_label(axes.barh(place, ms or 0, 0.7, **style), [label], padding=4, fontsize=9)
+    axes.set_yticks(places, [name for name, _, _ in bars])
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    axes.set_xlim(0, 1.12 * max(ms or 0 for _, ms, _ in bars))
+    axes.set_xlabel(f"ms on the {one_line(guess.card, 40)}", parse_math=False)
+    details = guess.details
+    more = [f"And {len(details) - _MOST_DETAILS} more lines in print(guess)."] * (len(details) > _MOST_DETAILS)
+    add_caption(figure, [guess.advice, *details[:_MOST_DETAILS], *more, _HOW_TO_READ], size=9.5)
+    return figure

@@ -1,0 +1,1 @@
+"""A kernel's time without a GPU: counts from a sample of its blocks, and a card's measured constants."""

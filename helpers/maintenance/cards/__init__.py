@@ -1,0 +1,1 @@
+"""Measures a card for `actlab.estimate`, and holds estimates against it."""

@@ -1,0 +1,66 @@
+"""Holds estimates against the times that a card really took."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from actlab.notebook.estimating import estimate
+from actlab.plots.style import BLUE, GREY, Figure, add_caption, new_figure
+from actlab.timing.estimating import cards
+
+from .launches import Case
+from .measure import MEASURED
+from .trials import HELD_OUT, TRIALS
+
+_SETS = {"trials": (TRIALS, GREY, "o"), "held out": (HELD_OUT, BLUE, "D")}
+
+
+@dataclass(frozen=True)
+class Pair:
+    case: Case
+    measured_ms: float
+    estimated_ms: float
+
+    @property
+    def error(self) -> float:
+        return abs(self.estimated_ms / self.measured_ms - 1)
+
+
+def compare(measured: Path, cases: Sequence[Case]) -> list[Pair]:
+    times, card = json.loads(measured.read_bytes())["ms"], cards.FOLDER / measured.name
+    return [Pair(one, times[one.name], estimate(one, *one.arguments_on("meta"), card=card).ms) for one in cases]
+
+
+def table_and_figure() -> tuple[list[list[str]], Figure]:
+    """The table's first row is its header."""
+    files = sorted(MEASURED.glob("*.json"))
+    figure, panels = new_figure("Estimated against measured time", len(files), 5, sharex=True, sharey=True)
+    rows = [["Card", "Set", "Kernels", "Launches", "Median error", "Within 25%", "Worst"]]
+    for file, axes in zip(files, panels, strict=True):
+        card = cards.find(cards.FOLDER / file.name)
+        for label, (cases, colour, marker) in _SETS.items():
+            pairs = compare(file, cases)
+            errors, worst = np.array([one.error for one in pairs]), max(pairs, key=lambda one: one.error)
+            counts = [str(len({one.kernel for one in cases})), str(len(cases))]
+            figures = [f"{np.median(errors):.1%}", f"{np.mean(errors <= 0.25):.0%}"]
+            rows.append(
+                [
+                    card.name,
+                    label,
+                    *counts,
+                    *figures,
+                    f"`{worst.case.kernel}`, {worst.estimated_ms / worst.measured_ms - 1:+.0%}",
+                ]
+            )
+            times = [[one.measured_ms for one in pairs], [one.estimated_ms for one in pairs]]
+            axes.loglog(*times, marker, color=colour, markersize=4, markerfacecolor="none", label=label)
+        ends = np.array(axes.get_xlim())
+        axes.fill_between(ends, 0.75 * ends, 1.25 * ends, color=BLUE, alpha=0.12, linewidth=0, label="within 25%")
+        axes.set(title=f"{card.name}, {card.date}", xlabel="measured (ms)")
+    panels[0].set_ylabel("estimated (ms)")
+    panels[0].legend(frameon=False)
+    add_caption(figure, ["One point a launch. None of these kernels was used to set a constant."])
+    return rows, figure
