@@ -9,24 +9,30 @@ from actlab import tasks
 from actlab.common.files import write_atomically
 from actlab.course import location
 from actlab.plots.curves import plot_speedup
-from actlab.timing.recordings import all_recorded, recorded
+from actlab.timing.recordings import DEFAULT_CARD, all_recorded, recorded
 from actlab.timing.results import COMPILED, COPY, EAGER, Measurement, Results
+from actlab.timing.special_workloads import OFF_THE_DENSE_PATH, ModelTraining
+from actlab.timing.workloads import Model
 
 from . import own_code
 from .cards import accuracy
 
 
 def update_docs() -> None:
-    by_card: dict[str, list[Results]] = defaultdict(list)
-    for name in tasks.TASKS:
-        for run in all_recorded(name):
-            by_card[run.provenance.card].append(run)
     _fill("README.md", _headline([recorded(name) for name in tasks.TASKS]))
-    _fill("docs/benchmarks.md", "\n\n".join([*map(_card_section, by_card.values()), _own_code_section()]))
+    _fill("docs/benchmarks.md", "\n\n".join([*card_sections(), _own_code_section()]))
     (header, *rows), figure = accuracy.table_and_figure()
     _fill("docs/benchmarks.md", _table(header, rows), "make record, estimates")
     write_atomically(location.PACKAGED / "docs/estimates.png", figure._repr_png_())
     write_atomically(location.PACKAGED / "docs/fused_chain.png", plot_speedup(recorded("fused_chain"))._repr_png_())
+
+
+def card_sections() -> list[str]:
+    by_card: dict[str, list[Results]] = defaultdict(list)
+    for name in tasks.TASKS:
+        for run in all_recorded(name):
+            by_card[run.provenance.card].append(run)
+    return [_card_section(by_card[card]) for card in sorted(by_card, key=lambda card: (card != DEFAULT_CARD, card))]
 
 
 def _fill(name: str, text: str, mark: str = "make record") -> None:
@@ -41,6 +47,17 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _gain(times: dict[str, Measurement], baseline: str, contender: str = "tuned") -> str:
     return f"{times[baseline].median_ms / times[contender].median_ms:.3f}" if baseline in times else "-"
+
+
+def _fastest(times: dict[str, Measurement], names: Iterable[str]) -> str:
+    return min((name for name in names if name in times), key=lambda name: times[name].median_ms)
+
+
+def _short_gain(times: dict[str, Measurement], baselines: Iterable[str], contender: str = "tuned") -> str:
+    """Over the fastest of the baselines."""
+    if contender not in times:
+        return "-"
+    return f"{times[_fastest(times, baselines)].median_ms / times[contender].median_ms:.2f}"
 
 
 def _setting(run: Results) -> str:
@@ -85,6 +102,53 @@ def _own_code_section() -> str:
     return "\n\n".join(parts)
 
 
+def _off_the_dense_path(runs: list[Results]) -> list[str]:
+    def cell(run: Results, workload: str) -> str:
+        baselines = (EAGER, *tasks.TASKS[run.task].baselines)
+        gains = [
+            _short_gain(run.largest(workload, dtype), baselines) if (workload, dtype) in run.groups() else "-"
+            for dtype in ("float32", "bfloat16")
+        ]
+        return "-" if set(gains) == {"-"} else " / ".join(gains)
+
+    names = [kind.name for kind in OFF_THE_DENSE_PATH]
+    measured = [one for run in runs for one in run.measurements if one.workload in names]
+    if not measured:
+        return []
+    shape = " × ".join(map(str, measured[0].shape))
+    others = "".join(
+        f" For {run.task}, of the faster of eager and `{name}`."
+        for run in runs
+        for name in tasks.TASKS[run.task].baselines
+    )
+    rows = [[name, *(cell(run, name) for run in runs)] for name in names]
+    return [
+        f"**Off the dense path**, {shape}: speed in float32 / bfloat16, as a multiple of eager's.{others}",
+        _table(["Workload", *(run.task for run in runs)], rows),
+    ]
+
+
+def _model_by_batch(run: Results) -> list[str]:
+    cases: dict[str, dict[str, Measurement]] = defaultdict(dict)
+    for workload, suffix in ((Model.name, ""), (ModelTraining.name, ", training step")):
+        measured = run.select(workload, "float32") if (workload, "float32") in run.groups() else []
+        for one in sorted(measured, key=lambda one: one.shape):
+            cases[f"{one.shape[0]}{suffix}"][one.contender] = one
+    baselines, contenders = (EAGER, COMPILED), ("tuned", "tensor cores")
+    rows = [
+        [
+            label,
+            f"{times[_fastest(times, baselines)].median_ms:.3f}",
+            *(_short_gain(times, baselines, name) for name in contenders),
+        ]
+        for label, times in cases.items()
+    ]
+    return [
+        "**The same model by batch**, with speed as a multiple of the faster of eager and `torch.compile`:",
+        _table(["Batch", "PyTorch (ms)", *(f"{name} (×)" for name in contenders)], rows),
+    ]
+
+
 def _card_section(runs: list[Results]) -> str:
     parts = [f"### {runs[0].provenance.card}", _setting(runs[0])]
     for workload, title in (("forward", "Forward"), ("training", "Forward and backward")):
@@ -97,9 +161,11 @@ def _card_section(runs: list[Results]) -> str:
         shape = " × ".join(map(str, times["tuned"].shape))
         parts += [f"**{title}**, {shape}:", _table(["Task", "dtype", "ms", "× eager", "× compiled", "× copy"], rows)]
 
+    parts += _off_the_dense_path(runs)
+
     for run in (run for run in runs if ("model", "float32") in run.groups()):
         times = run.largest("model")
-        baseline = min((name for name in (EAGER, COMPILED) if name in times), key=lambda name: times[name].median_ms)
+        baseline = _fastest(times, (EAGER, COMPILED))
         rows = [
             [
                 name,
@@ -114,6 +180,7 @@ def _card_section(runs: list[Results]) -> str:
         parts += [
             f"**The whole {run.task} model**, batch {batch}, {width} → {width}, float32:",
             _table(["Contender", "ms", f"× {baseline}", "error", "peak MB"], rows),
+            *_model_by_batch(run),
         ]
 
     callers = (EAGER, "tuned", "functional", COMPILED)

@@ -68,7 +68,8 @@ def test_plots_draws_results_together_and_names_stay_text(tmp_path):
 def test_plots_exports_every_recorded_curve(tmp_path):
     assert main(["plots", "--out", str(tmp_path), "--format", "png"]) == 0
     assert len(list(tmp_path.glob("*.csv"))) == 5
-    assert len(list(tmp_path.glob("*.png"))) == 5 * 5 * 2 + 1
+    curves, bars = 5 * 5 * 2 + 1, (5 * 6 - 1) * 2 + 1  # the chain has a model, and no form in place
+    assert len(list(tmp_path.glob("*.png"))) == curves + bars
 
 
 def test_a_bad_results_file_gets_one_line(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """A recorded curve belongs to the code that was timed."""
 
+import dataclasses
 import functools
 import shutil
 
@@ -9,6 +10,8 @@ import torch
 import actlab
 from actlab.compiler.source import Source
 from actlab.notebook import SplitOnce
+from actlab.timing import recordings
+from actlab.timing.special_workloads import WORKLOADS
 from support import ROOT, each_task, python
 
 BASELINES = ["eager", "torch.compile", "F.silu", "copy"]
@@ -58,7 +61,10 @@ def test_only_the_code_that_was_timed_gets_its_curve(kernels):
     assert {one.contender for one in results.estimates} == {"edited"}
     assert [note for note in results.notes if "left out" not in note] == [
         "edited is estimated: its code differs from the code that was recorded.",
-        *(f"{name} is not estimated in float32 at every size: its result is wrong." for name in list(contenders)[2:]),
+        *(
+            f"{name} has no forward estimate in float32: its result is wrong, and actlab.check says where."
+            for name in list(contenders)[2:]
+        ),
     ]
 
 
@@ -84,7 +90,29 @@ for contender, workload in ((actlab.functional.fused_chain, "training"), (actlab
     assert done.stdout == "True False\nTrue\nFalse\n", done.stderr
 
 
+@pytest.mark.parametrize(("is_h200_stale", "default"), [(False, "H200"), (True, "H100")])
+def test_the_h200_is_the_default_while_it_is_of_todays_code(is_h200_stale, default, tmp_path, monkeypatch):
+    run = actlab.recorded("relu")
+    monkeypatch.setattr(recordings, "FOLDER", tmp_path)
+    for card, date, kernels in (
+        ("NVIDIA H200", "2001-01-01", "other" if is_h200_stale else None),
+        ("NVIDIA H100 80GB HBM3", "2002-02-02", None),
+    ):
+        made = dataclasses.replace(run.provenance, card=card, date=date, kernels=kernels)
+        copy = dataclasses.replace(run, provenance=made)
+        copy.save(recordings.path_for(copy))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["h100-80gb-hbm3", "h200"]
+    assert default in actlab.recorded("relu").provenance.card
+    assert all(card in actlab.recorded("relu", card=card).provenance.card for card in ("H100", "H200"))
+    with pytest.raises(ValueError, match="no run of relu is recorded on A100; recorded cards: NVIDIA H"):
+        actlab.recorded("relu", card="A100")
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("card", ["H200", "H100"])
 @each_task
-def test_the_recordings_are_of_todays_code(task):
-    assert not actlab.recorded(task.name).is_stale, "run `make record` on a GPU"
+def test_the_recordings_are_of_todays_code_and_workloads(task, card):
+    run = actlab.recorded(task.name, card)
+    assert not run.is_stale, f"run `make record` on an {card}"
+    timed = {one.workload for one in run.measurements if one.contender == "tuned"}
+    assert timed == {name for name, kind in WORKLOADS.items() if kind.suits(task)}

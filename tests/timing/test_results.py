@@ -11,6 +11,7 @@ import torch
 import actlab
 from actlab.notebook import save_figures
 from actlab.plots.export import export
+from actlab.timing.special_workloads import OFF_THE_DENSE_PATH, ModelTraining
 
 FIXTURE = Path(__file__).with_name("results_version_1.json")
 
@@ -129,6 +130,22 @@ def test_the_curves_are_the_ratios_and_the_bandwidths():
     )
     assert speedup == pytest.approx(times["eager"].median_ms / times["naive"].median_ms)
     assert bandwidth == pytest.approx(4096 * 393216 * 8 / 1e9 / (times["naive"].median_ms / 1e3))
+
+
+@pytest.mark.parametrize("workload", [kind.name for kind in (*OFF_THE_DENSE_PATH, ModelTraining)])
+def test_a_workload_of_one_size_is_drawn_as_bars(workload, tmp_path):
+    results = actlab.Results.load(FIXTURE)
+    every = [dataclasses.replace(one, workload=workload) for one in results.measurements]
+    results.measurements = every
+    assert actlab.plot_speedup(results).axes[0].lines  # at several sizes, it has curves
+    times = results.largest()
+    results.measurements = list(times.values())
+    (axes,) = actlab.plot_speedup(results).axes
+    ratios = [times["eager"].median_ms / one.median_ms for one in times.values()]
+    assert not axes.lines and [bar.get_height() for bar in axes.patches] == pytest.approx(ratios)
+    written = [path.name for path in export([results], tmp_path, ["svg"])]
+    assert written == [f"relu_{workload.replace(' ', '_')}_float32_speedup.svg", "relu.csv"]
+    assert len({len(line) for line in repr(results).splitlines()[2:]}) == 1  # the columns line up
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Speedup and bandwidth over size, one panel for each set of results."""
+"""Speedup and bandwidth over size, or as bars at a single size, one panel for each set of results."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,9 +10,22 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from ..common.errors import with_short_errors
 from ..common.text import one_line
 from ..timing.results import COPY, EAGER, Measurement, Point, Results, ms_of
+from ..timing.special_workloads import WORKLOADS
+from ..timing.workloads import Model, Training
 from .style import Figure, add_caption, add_legend, line_styles, new_figure
 
-_SUBJECTS = {"forward": "", "training": ", forward and backward", "model": ", whole model"}
+_SUBJECTS = {
+    "forward": "",
+    "training": ", forward and backward",
+    "model": ", whole model",
+    "offset view": ", offset view",
+    "half rows": ", half of each row",
+    "stepped view": ", stepped view",
+    "in place": ", in place",
+    "expanded gradient": ", expanded gradient",
+    "transposed gradient": ", transposed gradient",
+    "model training": ", training step",
+}
 _LABELS = {EAGER: "eager PyTorch", COPY: "copy (the ceiling)"}
 _MOST_NOTES = 3
 _ESTIMATED: dict[str, Any] = {"linestyle": (0, (4, 2.5)), "markerfacecolor": "white"}
@@ -34,6 +47,17 @@ def plot_bandwidth(results: Results | Sequence[Results], *, workload: str | None
     return _plot(results, workload, dtype, "useful bandwidth", "GB/s", lambda one, _: (one.bytes_moved / 1e6, one))
 
 
+def is_kind(workload: str, kind: type) -> bool:
+    """A results file may name a workload that this version does not know."""
+    return workload in WORKLOADS and issubclass(WORKLOADS[workload], kind)
+
+
+def is_drawn_as_bars(points: Sequence[Point]) -> bool:
+    """For a workload that has a single size, unless it was timed at more."""
+    kind = WORKLOADS.get(points[0].workload)
+    return kind is not None and len(kind.shapes) == 1 and len({one.shape for one in points}) == 1
+
+
 def _plot(
     results: Results | Sequence[Results],
     workload: str | None,
@@ -50,7 +74,8 @@ def _plot(
     subject = one_line(" and ".join(dict.fromkeys(run.task for run in runs)), 60) + _SUBJECTS.get(first.workload, "")
     figure, panels = new_figure(f"{subject}: {what}, {first.dtype}", len(runs), sharey=True, sharex=True)
     styles = line_styles(one.contender for selection in selections for one in selection)
-    by_batch = first.workload == "model"
+    by_batch = is_kind(first.workload, Model)
+    as_bars = is_drawn_as_bars([one for selection in selections for one in selection])
     handles: dict[tuple[str, str], Artist] = {}
     for axes, run, selection in zip(panels, runs, selections, strict=True):
         eager = {one.shape: one for one in selection if one.contender == EAGER}
@@ -58,34 +83,43 @@ def _plot(
             raise ValueError(
                 f"{subject} in {one_line(first.dtype, 20)} has no timings of {EAGER!r}, the base of every curve"
             )
-        for name, style in styles.items():
+        for place, (name, style) in enumerate(styles.items()):
             points = [one for one in selection if one.contender == name and one.shape in eager]
             points.sort(key=lambda one: one.elements)
             if len(points) < min(2, len(eager)):  # a single size among many makes no curve
                 continue
             sizes = [one.shape[0] if by_batch else one.elements for one in points]
-            handle, remark = _draw(axes, sizes, points, [numerator(one, eager[one.shape]) for one in points], style)
+            numerators = [numerator(one, eager[one.shape]) for one in points]
+            handle, remark = (
+                _draw_bar(axes, place, points[0], numerators[0], style)
+                if as_bars
+                else _draw(axes, sizes, points, numerators, style)
+            )
             handles[name, remark] = handle
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_locator(LogLocator(base=2 if by_batch else 16 if len(runs) == 1 else 32, numticks=20))
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _short(size)))
-        axes.set_xlabel("batch size (rows)" if by_batch else "tensor size (elements)")
+        if as_bars:
+            axes.set(xticks=[], xlabel=f"shape {' × '.join(map(str, first.shape))}")
+        else:
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_locator(LogLocator(base=2 if by_batch else 16 if len(runs) == 1 else 32, numticks=20))
+            axes.xaxis.set_minor_locator(NullLocator())
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: _short(size)))
+            axes.set_xlabel("batch size (rows)" if by_batch else "tensor size (elements)")
         if len(runs) > 1:
             task = f"{run.task}, " if any(other.task != run.task for other in runs) else ""
             axes.set_title(one_line(task + run.provenance.card, 50), fontsize=10, parse_math=False)
     panels[0].set_ylim(0, 1.08 * max(axes.dataLim.ymax for axes in panels))
     panels[0].set_ylabel(unit)
-    labels = _LABELS | ({COPY: "copy of the same bytes"} if first.workload == "training" else {})
+    labels = _LABELS | ({COPY: "copy of the same bytes"} if is_kind(first.workload, Training) else {})
     add_legend(
         figure, list(handles.values()), [one_line(labels.get(name, name), 55) + remark for name, remark in handles]
     )
     notes = list(dict.fromkeys(note for run in runs for note in run.notes))
     more = [f"And {len(notes) - _MOST_NOTES} more in results.notes."] if len(notes) > _MOST_NOTES else []
-    method = f"Device time in {first.dtype}: medians, with bands from the 10th to the 90th percentile."
+    spread, guesses = ("whiskers", "Hollow bars") if as_bars else ("bands", "Dashed lines and hollow points")
+    method = f"Device time in {first.dtype}: medians, with {spread} from the 10th to the 90th percentile."
     if any(remark for _, remark in handles):
         has_measured = any(isinstance(one, Measurement) for selection in selections for one in selection)
-        method = f"{method} " * has_measured + "Dashed lines and hollow points are estimates, not measurements."
+        method = f"{method} " * has_measured + f"{guesses} are estimates, not measurements."
     add_caption(figure, [*dict.fromkeys(f"{run.caption}." for run in runs), method, *notes[:_MOST_NOTES], *more])
     return figure
 
@@ -110,6 +144,23 @@ def _draw(
         if not is_measured:
             axes.plot(at, middle, **style)[0].set_linestyle("none")
     return line, "" if is_measured else ", partly estimated" if measured else ", estimated"
+
+
+def _draw_bar(
+    axes: Axes, place: int, point: Point, numerator: tuple[float, Point], style: dict[str, Any]
+) -> tuple[Artist, str]:
+    above, source = numerator
+    height = above / ms_of(point)
+    (bar,) = axes.bar(place, height, 0.7, color=style["color"], edgecolor=style["color"])
+    if isinstance(point, Measurement) and isinstance(source, Measurement):
+        top, remark = above / point.p10_ms, ""
+        axes.vlines(place, above / point.p90_ms, top, color="#bbbbbb")
+    else:
+        top, remark = height, ", estimated"
+        bar.set(facecolor="white", linestyle=_ESTIMATED["linestyle"], linewidth=1.5)
+    label = "~" * bool(remark) + f"{height:.{0 if height >= 100 else 2}f}"
+    axes.annotate(label, (place, top), xytext=(0, 2), textcoords="offset points", ha="center", fontsize=9)
+    return bar, remark
 
 
 def _short(size: float) -> str:

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from ..common.files import write_atomically
 from ..common.text import printable
 from ..timing.results import Estimated, Measurement, Point, Results
-from .curves import plot_bandwidth, plot_speedup
+from ..timing.workloads import Model
+from .curves import is_drawn_as_bars, is_kind, plot_bandwidth, plot_speedup
 
 FORMATS = ("png", "svg", "pdf")
 
@@ -34,7 +35,10 @@ def export(runs: Sequence[Results], folder: Path, formats: Sequence[str]) -> Ite
     for stem, together in by_stem.items():
         for workload, dtype in dict.fromkeys(group for run in together for group in run.groups_with_estimates()):
             having = [run for run in together if (workload, dtype) in run.groups_with_estimates()]
-            plots = {"speedup": plot_speedup} | ({} if workload == "model" else {"bandwidth": plot_bandwidth})
+            points = [one for run in having for one in run.points(workload, dtype)]
+            # Bandwidth does not limit a model, and its bars would repeat those of the speedup.
+            speedup_only = is_kind(workload, Model) or is_drawn_as_bars(points)
+            plots = {"speedup": plot_speedup} | ({} if speedup_only else {"bandwidth": plot_bandwidth})
             for kind, plot in plots.items():
                 name = "_".join([stem, _file_name(workload), _file_name(dtype), kind])
                 yield from save_figure(plot(having, workload=workload, dtype=dtype), folder / name, formats)

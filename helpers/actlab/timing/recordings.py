@@ -9,11 +9,12 @@ from ..common.errors import with_short_errors
 from .results import Results
 
 FOLDER = Path(__file__).with_name("recorded")
+DEFAULT_CARD = "NVIDIA H200"  # the one that the lessons and the README speak of
 
 
 @with_short_errors
 def recorded(task: str, card: str | None = None) -> Results:
-    """The shipped timings of a task. `card` is part of a card's name, such as "H200"."""
+    """The shipped timings of a task. `card` is part of a card's name, such as "H100"; by default, the H200."""
     runs = all_recorded(tasks.resolve(task).name)
     matching = [run for run in runs if (card or "").lower() in run.provenance.card.lower()]
     if not matching:
@@ -23,9 +24,10 @@ def recorded(task: str, card: str | None = None) -> Results:
 
 
 def all_recorded(task: str) -> list[Results]:
-    """Those of the present kernels first, and the latest of them first."""
+    """Those of the present kernels first; among them the default card's, and then the latest."""
     runs = [dataclasses.replace(Results.load(path), is_recording=True) for path in FOLDER.glob(f"*/{task}.json")]
-    return sorted(runs, key=lambda run: (not run.is_stale, run.provenance.date, run.provenance.card), reverse=True)
+    runs.sort(key=lambda run: (run.provenance.date, run.provenance.card), reverse=True)
+    return sorted(runs, key=lambda run: (run.is_stale, run.provenance.card != DEFAULT_CARD))
 
 
 def path_for(results: Results) -> Path:

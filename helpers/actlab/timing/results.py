@@ -195,14 +195,15 @@ def _table(points: list[Point]) -> list[str]:
 
     first = next(iter(largest.values()))
     title = f"{first.workload}, {first.dtype}, {' x '.join(map(str, first.shape))}"
-    lines = [f"{title:<36}{'ms':>9}{'x eager':>9}{'of copy':>9}{'peak MB':>9}{'host us':>9}"]
+    width = max(36, len(title))
+    lines = [f"{title:<{width}}{'ms':>9}{'x eager':>9}{'of copy':>9}{'peak MB':>9}{'host us':>9}"]
     for name, one in largest.items():
         bases = [largest.get(base) for base in (EAGER, COPY)]
         cells = [marked(f"{ms_of(one):.3f}", one)]
         cells += [marked(f"{ms_of(base) / ms_of(one):.2f}", one, base) if base else "-" for base in bases]
         cells += [f"{one.peak_bytes / 1e6:.0f}", f"{host_us[name]:.1f}"] if isinstance(one, Measurement) else ["-", "-"]
         label = name if isinstance(one, Measurement) else f"{name} (estimated)"
-        lines.append(f"  {label:<34}" + "".join(f"{cell:>9}" for cell in cells))
+        lines.append(f"  {label:<{width - 2}}" + "".join(f"{cell:>9}" for cell in cells))
     return lines
 
 
