@@ -28,7 +28,7 @@ LAYERS = [
     {"common"},
 ]
 HOST_HEADERS = {"torch_glue", "schema_check", "elementwise", "broadcast", "broadcast_backward", "sign_mask"}
-HOST_HEADERS |= {"activation", "launch_loop", "layouts"}
+HOST_HEADERS |= {"activation", "launch_loop", "layouts", "views", "sign_views", "broadcast_views"}
 
 
 def depth(name):

@@ -21,8 +21,10 @@ def models(width, columns, device):
 
 
 def sizes(device):
-    """Rows, width and columns. On a GPU, large enough that the split path is taken."""
-    return [(41, 1030, 37)] if device.type == "cpu" else [(1024, 8192, 8192), (2051, 1030, 4101), (256, 20000, 2048)]
+    """Rows, width and columns, with a small batch last. On a GPU, large enough that the split path is taken."""
+    if device.type == "cpu":
+        return [(67, 1030, 37), (41, 1030, 37)]
+    return [(1024, 8192, 8192), (2051, 1030, 4101), (256, 20000, 2048), (41, 4100, 4101)]
 
 
 def with_zero_rows(x):
@@ -65,9 +67,10 @@ def test_rows_of_any_scale_are_as_accurate_as_eagers(device):
         assert ((got - exact) / scales).norm() <= 1.25 * ((eager - exact) / scales).norm()
 
 
+@pytest.mark.parametrize("size", [0, -1], ids=["large batch", "small batch"])
 @torch.no_grad()
-def test_nan_and_infinity_come_out_as_in_eager_and_stay_in_their_row(device):
-    rows, width, columns = sizes(device)[0]
+def test_nan_and_infinity_come_out_as_in_eager_and_stay_in_their_row(size, device):
+    rows, width, columns = sizes(device)[size]
     ours, plain = models(width, columns, device)
     x = torch.randn(rows, width, device=device)
     clean = ours(x)
@@ -77,7 +80,11 @@ def test_nan_and_infinity_come_out_as_in_eager_and_stay_in_their_row(device):
     assert torch.equal(got[5:], clean[5:]) and torch.equal(got[0], clean[0])
 
 
-@pytest.mark.parametrize("shape", [(1,), (7,), (0, 9), (1, 64), (3, 130), (2, 3, 2, 515)])
+SMALL_BATCHES = [(1,), (7,), (0, 9), (1, 64), (3, 130), (2, 3, 2, 515), (17, 36), (64, 20)]
+LARGE_BATCHES = [(65, 1), (65, 130), (2, 3, 11, 515)]
+
+
+@pytest.mark.parametrize("shape", SMALL_BATCHES + LARGE_BATCHES, ids=str)
 @pytest.mark.parametrize("columns", [1, 9])
 @torch.no_grad()
 def test_any_batch_rank_and_width_stays_in_bounds(shape, columns, device):
@@ -85,7 +92,10 @@ def test_any_batch_rank_and_width_stays_in_bounds(shape, columns, device):
     x = torch.randn(shape[::-1], device=device).permute(*reversed(range(len(shape))))
     with Session() as session:
         torch.testing.assert_close(ours(x), plain(x))
-    split_kernels = ["split_rows_kernel", "split_rows_kernel", "finish_kernel"]
+    turned = ["transpose_kernel"] if x.dim() == 2 and not x.is_contiguous() else []
+    split_kernels = ["split_rows_kernel", *turned, "split_rows_kernel", "finish_kernel"]
+    if shape in SMALL_BATCHES:
+        split_kernels = [*turned, "actlab::small_batch_kernel"]
     wanted = [] if x.numel() == 0 else split_kernels if device.type == "cpu" else ["elementwise_kernel"]
     assert [launch.kernel for launch in session.launches] == wanted
 
@@ -110,6 +120,44 @@ def test_gradients_are_right_and_new_weights_are_used(device):
             assert (own - other).norm() < 1e-5 * other.norm()
         for model in (ours, plain):
             model.matmul.weight.data.mul_(-0.5)
+
+
+def linear_gradients(linear, x, weight, grad_y):
+    leaves = [one.detach().requires_grad_() for one in (x, weight)]
+    return torch.autograd.grad(linear(*leaves, x.new_zeros(len(weight))), leaves, grad_y)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+def test_both_backward_products_are_split_and_as_accurate_as_eagers(kind, device, monkeypatch):
+    products, split_linear = [], split_product.split_linear
+
+    def counted(ops, x, *rest):
+        products.append(tuple(x.shape))
+        return split_linear(ops, x, *rest)
+
+    monkeypatch.setattr(split_product, "split_linear", counted)
+    rows, width, columns = (261, 37, 290) if device.type == "cpu" else (2051, 4101, 3075)
+    x, grad_y = (INPUTS[kind](torch.randn(rows, length, device=device)) for length in (width, columns))
+    tensors = x, torch.randn(columns, width, device=device), grad_y
+    if not split_product.is_faster(*tensors[:2]):
+        pytest.skip("this card takes the plain path")
+    got = linear_gradients(lambda *three: torch.ops.actlab.split_linear(*three, None), *tensors)
+    assert products == [(rows, width), (rows, columns), (columns, rows)]
+    eager = linear_gradients(torch.nn.functional.linear, *tensors)
+    exact = linear_gradients(torch.nn.functional.linear, *(one.double() for one in tensors))
+    for own, other, right in zip(got, eager, exact, strict=True):
+        assert (own - right).norm() <= 1.25 * (other - right).norm()
+
+
+def test_backward_turns_its_operands_over_in_bounds_and_skips_a_product_that_nobody_needs():
+    ours, plain = models(70, 67, "cpu")
+    x = torch.randn(35, 70)
+    loss = ours(x).sum()
+    with Session() as session:
+        got = torch.autograd.grad(loss, ours.matmul.weight)
+    torch.testing.assert_close(got, torch.autograd.grad(plain(x).sum(), plain.matmul.weight))
+    chain, operand = ["broadcast_backward_kernel", "column_sums_kernel"], ["transpose_kernel", "split_rows_kernel"]
+    assert [launch.kernel for launch in session.launches] == [*chain, *operand, *operand, "finish_kernel"]
 
 
 class WithAdapter(torch.nn.Linear):
