@@ -1,4 +1,4 @@
-// Backward of y = f(x + vector) in one pass: it writes the gradient of x, and sums that over rows
+// Backward of y = f(x + vector) in one sweep: it writes the gradient of x, and sums that over rows
 // for the gradient of the vector. No atomics, so the sum has the same bits on every run.
 #pragma once
 
@@ -9,8 +9,8 @@ namespace actlab {
 
 // A thread visits a pack every `period` elements. The period is a whole number of rows, so the
 // thread stays in its columns, and keeps their part of the vector and their sums in registers.
-template <class Gradient, class X, class Y>
-__global__ void broadcast_backward_kernel(Gradient gradient, DenseInput<Y> grad_y, DenseInput<X> x,
+template <class Gradient, class Incoming, class Input, class X, class Y>
+__global__ void broadcast_backward_kernel(Gradient gradient, Incoming grad_y, Input x,
                                           BroadcastInput<Y> vector, X* grad_x, Wide<Y>* sums, int64_t n,
                                           int64_t period, bool aligned) {
   constexpr int N = pack_size<Y>;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "activation.cuh"
-#include "launch_loop.cuh"
+#include "views.cuh"
 
 using actlab::elementwise_kernel, actlab::map_pack, actlab::map_stored, actlab::threads_per_block;
 
@@ -18,15 +18,7 @@ void launch_elementwise(Formula formula, const Tensor& y, Inputs... x) {
 
 // y = formula(x), for any floating dtype and any view.
 template <class Formula>
-Tensor elementwise(Formula formula, const Tensor& input) {
-  const Tensor x = dense(input);
-  Tensor y = output_like(x);
-  dispatch(x, [&](auto type) {
-    using T = decltype(type);
-    launch_elementwise<T>(formula, y, Dense<T>(x));
-  });
-  return y;
-}
+Tensor elementwise(Formula formula, const Tensor& x) { return actlab::map_view(formula, x); }
 
 // y = formula(a, b, ...), with broadcasting, and each tensor in any layout.
 template <class Formula, class... Tensors>
@@ -40,7 +32,7 @@ Tensor elementwise(Formula formula, const Tensor& a, const Tensor& b, const Tens
   return y;
 }
 
-// Kernels pair elements by their place in memory, so a gradient must be laid out like x.
+// For a kernel that pairs elements by their place in memory.
 inline void require_same_layout(const Tensor& grad_y, const Tensor& x, ScalarType dtype) {
   bool same = grad_y.scalar_type() == dtype && grad_y.sizes().equals(x.sizes());
   for (int64_t d = 0; same && x.numel() > 0 && d < x.dim(); ++d) {
@@ -57,13 +49,6 @@ inline void require_same_layout(const Tensor& grad_y, const Tensor& x, ScalarTyp
 
 // grad_x = gradient(grad_y, x).
 template <class Gradient>
-Tensor elementwise_backward(Gradient gradient, const Tensor& grad_y, const Tensor& input) {
-  const Tensor x = dense(input);
-  require_same_layout(grad_y, x, x.scalar_type());
-  Tensor grad_x = output_like(x);
-  dispatch(x, [&](auto type) {
-    using T = decltype(type);
-    launch_elementwise<T>(gradient, grad_x, Dense<T>(grad_y), Dense<T>(x));
-  });
-  return grad_x;
+Tensor elementwise_backward(Gradient gradient, const Tensor& grad_y, const Tensor& x) {
+  return actlab::map_gradient(gradient, grad_y, x);
 }

@@ -12,7 +12,7 @@ __global__ void elementwise_kernel(Formula formula, Output y, int64_t n, bool al
   if (aligned && first + N <= n) {
     store_pack(y + first, map_stored(formula, x.template pack_at<N>(first)...));
   } else {
-    // The tail, or memory that does not start on a 16-byte boundary: one element at a time.
+    // The tail, or inputs that cannot be read a pack at a time: one element at a time.
 #pragma unroll 1
     for (int64_t i = first; i < first + N && i < n; ++i) store_one(y + i, formula(x.at(i)...));
   }

@@ -1,6 +1,7 @@
 // The chain: y = hardtanh(gelu(tanh(swish(x + add_value)))), add_value running along the last dimension.
 #include "broadcast.cuh"
 #include "broadcast_backward.cuh"
+#include "broadcast_views.cuh"
 #include "chain.cuh"
 #include "elementwise.cuh"
 #include "fast_math.cuh"
@@ -57,13 +58,11 @@ void dispatch_chain(const Tensor& x, const Tensor& add_value, Body body) {
   });
 }
 
-Tensor fused_chain(Tensor input, Tensor add_value) {
-  const Tensor x = dense(input), row = dense(add_value);
-  Tensor y = output_like(x, row.scalar_type());
+Tensor fused_chain(Tensor x, Tensor add_value) {
+  const Tensor row = dense(add_value), y = actlab::output_for_view(x, row.scalar_type());
   dispatch_chain(x, row, [&](auto x_type, auto y_type) {
-    using X = decltype(x_type);
     using Y = decltype(y_type);
-    launch_elementwise<Y>(Chain<Y>{}, y, Dense<X>(x), Broadcast<Y>(row, x));
+    actlab::launch_broadcast<decltype(x_type), Y>(Chain<Y>{}, x, row, y);
   });
   return y;
 }
@@ -77,17 +76,23 @@ struct ChainGradient {
   }
 };
 
-std::tuple<Tensor, Tensor> fused_chain_backward(Tensor grad_y, Tensor input, Tensor add_value) {
-  const Tensor x = dense(input), row = dense(add_value);
-  require_same_layout(grad_y, x, row.scalar_type());
-  const Tensor grad_x = output_like(x), grad_row = output_like(row);
+std::tuple<Tensor, Tensor> fused_chain_backward(Tensor grad_y, Tensor x, Tensor add_value) {
+  const Tensor row = dense(add_value);
+  actlab::require_gradient_of(x, grad_y, row.scalar_type());
+  const Tensor grad_x = actlab::output_for_view(x, x.scalar_type()), grad_row = output_like(row);
   dispatch_chain(x, row, [&](auto x_type, auto y_type) {
     using Y = decltype(y_type);
-    launch_broadcast_backward<decltype(x_type), Y>(ChainGradient<Y>{}, grad_y, x, row, grad_x, grad_row);
+    actlab::launch_broadcast_gradients<decltype(x_type), Y>(ChainGradient<Y>{}, grad_y, x, row, grad_x, grad_row);
   });
   return {grad_x, grad_row};
+}
+
+// This name promises to take a gradient with any strides.
+std::tuple<Tensor, Tensor> fused_chain_backward_strided(Tensor grad_y, Tensor x, Tensor add_value) {
+  return fused_chain_backward(grad_y, x, add_value);
 }
 
 ACTLAB_OPERATOR(fused_chain_naive, "(Tensor x, Tensor add_value) -> Tensor")
 ACTLAB_OPERATOR(fused_chain, "(Tensor x, Tensor add_value) -> Tensor")
 ACTLAB_OPERATOR(fused_chain_backward, "(Tensor grad_y, Tensor x, Tensor add_value) -> (Tensor, Tensor)")
+ACTLAB_OPERATOR(fused_chain_backward_strided, "(Tensor grad_y, Tensor x, Tensor add_value) -> (Tensor, Tensor)")

@@ -20,23 +20,32 @@ void launch_loop(Formula formula, Output output, const Tensor& y, Inputs... x) {
       formula, output, n, (x.aligned() && ...), x...);
 }
 
-// Neighbouring dimensions that x crosses in equal steps count as one. If too many are left, x becomes a copy.
+// Adds the next dimension outwards. One that goes on in the same steps as the last counts as a part of that.
+// False if there are too many.
+inline bool add_dimension(Layout& layout, int64_t size, int64_t stride) {
+  if (size == 1) return true;
+  const int last = layout.rank - 1;
+  if (last >= 0 && stride == int64_t(layout.sizes[last].value) * layout.strides[last]) {
+    return layout.sizes[last] = Divisor(size * layout.sizes[last].value), true;
+  }
+  if (layout.rank == Layout::most_dimensions) return false;
+  layout.sizes[layout.rank] = Divisor(size), layout.strides[layout.rank++] = layout.outermost_stride = stride;
+  return true;
+}
+
+// x in the order of the dense y's memory. If that takes too many dimensions, x becomes a copy.
 inline Layout layout_along(Tensor& x, const Tensor& y) {
   Layout layout{};
-  int64_t size = 1, stride = 0;  // of the dimension under way
-  for (int64_t filled = 1; filled < y.numel();) {
-    int64_t d = 0;
-    while (y.size(d) == 1 || y.stride(d) != filled) ++d;
-    if (filled == 1 || stride_along(x, y, d) != size * stride) {
-      if (++layout.rank > Layout::most_dimensions) return layout_along(x = laid_out_like(x, y), y);
-      size = 1, stride = stride_along(x, y, d);
-    }
-    size *= y.size(d), filled *= y.size(d);
-    layout.sizes[layout.rank - 1] = Divisor(size), layout.strides[layout.rank - 1] = stride;
+  for (int64_t filled = 1, d = 0; filled < y.numel(); filled *= y.size(d)) {
+    for (d = 0; y.size(d) == 1 || y.stride(d) != filled;) ++d;
+    if (!add_dimension(layout, y.size(d), stride_along(x, y, d))) return layout_along(x = laid_out_like(x, y), y);
   }
   layout.rank = std::max(layout.rank, 1);
   return layout;
 }
+
+// The dense and aligned, which most are, need no index arithmetic.
+inline bool lies_in_packs(const Tensor& x, const Tensor& y) { return is_laid_out_like(x, y) && is_aligned(x.data_ptr()); }
 
 template <class T>
 StridedInput<T> strided(Tensor& x, const Tensor& y) {
@@ -47,7 +56,7 @@ StridedInput<T> strided(Tensor& x, const Tensor& y) {
 // Each x has the dtype of the dense y, and a shape that can be broadcast to y's.
 template <class T, class Formula, class Output, class... Tensors>
 void launch_on_any_layout(Formula formula, Output output, const Tensor& y, Tensors... x) {
-  if ((is_laid_out_like(x, y) && ...)) launch_loop(formula, output, y, DenseInput<T>{elements<T>(x)}...);
+  if ((lies_in_packs(x, y) && ...)) launch_loop(formula, output, y, DenseInput<T>{elements<T>(x)}...);
   else launch_loop(formula, output, y, strided<T>(x, y)...);
 }
 

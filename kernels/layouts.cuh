@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "torch_glue.cuh"
@@ -14,6 +15,25 @@ inline Tensor allocate_contiguous(const Tensor& beside, ScalarType dtype, const 
   Numbers strides(sizes.size(), 1);
   for (size_t d = sizes.size(); d > 1; --d) strides[d - 2] = strides[d - 1] * std::max<int64_t>(sizes[d - 1], 1);
   return allocate(beside, dtype, sizes.size(), sizes.data(), strides.data());
+}
+
+// Dense, with its dimensions in the order that those of x have in memory: what torch.empty_like gives.
+inline Tensor output_for_view(const Tensor& x, ScalarType dtype) {
+  if (is_dense(x)) return output_like(x, dtype);
+  const auto sizes = x.sizes(), steps = x.strides();
+  Numbers inner_first(x.dim()), strides(x.dim());
+  std::iota(inner_first.rbegin(), inner_first.rend(), 0);
+  for (int64_t next = 1; next < x.dim(); ++next) {
+    for (int64_t other = next - 1, own = next; other >= 0; --other) {
+      const int64_t a = inner_first[other], b = inner_first[own];
+      if (steps[a] == 0 || steps[b] == 0) continue;  // a repeat says nothing of the order
+      if (steps[a] < steps[b]) break;
+      if (steps[a] > steps[b] || sizes[a] > sizes[b]) std::swap(inner_first[other], inner_first[own]), own = other;
+    }
+  }
+  int64_t filled = 1;
+  for (const int64_t d : inner_first) strides[d] = filled, filled *= std::max<int64_t>(sizes[d], 1);
+  return allocate(x, dtype, x.dim(), sizes.data(), strides.data());
 }
 
 inline Tensor copied_into(const Tensor& to, const Tensor& from) {

@@ -3,6 +3,7 @@
 
 #include "elementwise.cuh"
 #include "sign_mask.cuh"
+#include "sign_views.cuh"
 
 __global__ void leaky_relu_naive_kernel(const float* x, float* y, int64_t n, float slope) {
   const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -65,7 +66,23 @@ Tensor leaky_relu_backward(Tensor grad_y, Tensor signs, double negative_slope) {
   return elementwise_using_signs(LeakyReluGradient{Slope(negative_slope)}, grad_y, signs);
 }
 
+// For what real models bring: a gradient with any strides, and inplace=True.
+Tensor leaky_relu_backward_strided(Tensor grad_y, Tensor signs, double negative_slope) {
+  return actlab::map_using_signs(LeakyReluGradient{Slope(negative_slope)}, grad_y, signs);
+}
+
+Tensor leaky_relu_in_place(Tensor x, double negative_slope) {
+  return actlab::map_in_place(LeakyRelu{Slope(negative_slope)}, x);
+}
+
+Tensor leaky_relu_in_place_with_signs(Tensor x, double negative_slope) {
+  return actlab::map_saving_signs(LeakyRelu{Slope(negative_slope)}, x, x);
+}
+
 ACTLAB_OPERATOR(leaky_relu_naive, "(Tensor x, float negative_slope=0.01, int block_size=256) -> Tensor")
 ACTLAB_OPERATOR(leaky_relu, "(Tensor x, float negative_slope=0.01) -> Tensor")
 ACTLAB_OPERATOR(leaky_relu_with_signs, "(Tensor x, float negative_slope=0.01) -> (Tensor, Tensor)")
 ACTLAB_OPERATOR(leaky_relu_backward, "(Tensor grad_y, Tensor signs, float negative_slope=0.01) -> Tensor")
+ACTLAB_OPERATOR(leaky_relu_backward_strided, "(Tensor grad_y, Tensor signs, float negative_slope=0.01) -> Tensor")
+ACTLAB_OPERATOR(leaky_relu_in_place, "(Tensor(a!) x, float negative_slope=0.01) -> Tensor(a!)")
+ACTLAB_OPERATOR(leaky_relu_in_place_with_signs, "(Tensor(a!) x, float negative_slope=0.01) -> Tensor")

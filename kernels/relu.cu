@@ -1,6 +1,7 @@
 // ReLU: y = max(x, 0).
 #include "elementwise.cuh"
 #include "sign_mask.cuh"
+#include "sign_views.cuh"
 
 // One thread, one element. "x < 0" is false for NaN, so NaN passes through, as in PyTorch.
 __global__ void relu_naive_kernel(const float* x, float* y, int64_t n) {
@@ -38,7 +39,19 @@ Tensor relu_backward(Tensor grad_y, Tensor signs) {
   return elementwise_using_signs(ReluGradient{}, grad_y, signs);
 }
 
+// For what real models bring: a gradient with any strides, and inplace=True.
+Tensor relu_backward_strided(Tensor grad_y, Tensor signs) {
+  return actlab::map_using_signs(ReluGradient{}, grad_y, signs);
+}
+
+Tensor relu_in_place(Tensor x) { return actlab::map_in_place(Relu{}, x); }
+
+Tensor relu_in_place_with_signs(Tensor x) { return actlab::map_saving_signs(Relu{}, x, x); }
+
 ACTLAB_OPERATOR(relu_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(relu, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(relu_with_signs, "(Tensor x) -> (Tensor, Tensor)")
 ACTLAB_OPERATOR(relu_backward, "(Tensor grad_y, Tensor signs) -> Tensor")
+ACTLAB_OPERATOR(relu_backward_strided, "(Tensor grad_y, Tensor signs) -> Tensor")
+ACTLAB_OPERATOR(relu_in_place, "(Tensor(a!) x) -> Tensor(a!)")
+ACTLAB_OPERATOR(relu_in_place_with_signs, "(Tensor(a!) x) -> Tensor")

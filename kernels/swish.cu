@@ -1,6 +1,7 @@
 // Swish: y = x * sigmoid(x) = x / (1 + exp(-x)).
 #include "elementwise.cuh"
 #include "fast_math.cuh"
+#include "views.cuh"
 
 // exp(89) overflows a float, so the exponent is clamped at 88. Past the clamp the quotient would
 // grow with x, while the true value is below 1e-36: answer 0 there.
@@ -69,7 +70,14 @@ struct SwishGradient {
 
 Tensor swish_backward(Tensor grad_y, Tensor x) { return elementwise_backward(SwishGradient{}, grad_y, x); }
 
+// For what real models bring: a gradient with any strides, and inplace=True.
+Tensor swish_backward_strided(Tensor grad_y, Tensor x) { return actlab::map_gradient(SwishGradient{}, grad_y, x); }
+
+Tensor swish_in_place(Tensor x) { return actlab::map_in_place(Swish{}, x); }
+
 ACTLAB_OPERATOR(swish_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish_float4, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish_backward, "(Tensor grad_y, Tensor x) -> Tensor")
+ACTLAB_OPERATOR(swish_backward_strided, "(Tensor grad_y, Tensor x) -> Tensor")
+ACTLAB_OPERATOR(swish_in_place, "(Tensor(a!) x) -> Tensor(a!)")

@@ -1,10 +1,12 @@
-// The two ends of a float32 linear layer on float16 tensor cores. cuBLAS does the middle:
-//   x w = x_high w_high + (x_high w_low + x_low w_high) / 2048, leaving out only x_low w_low.
+// A float32 linear layer on tensor cores, which take only 11 bits of a number:
+//   x w = x_high w_high + x_high w_low + x_low w_high, leaving out only x_low w_low.
+// A small batch takes one kernel. For a large one this file has the two ends, and cuBLAS does the middle in float16.
 #include <algorithm>
 #include <cfloat>
 
 #include "chain.cuh"
 #include "packs.cuh"
+#include "small_batch_kernel.cuh"
 #include "torch_glue.cuh"
 
 constexpr float low_scale = 2048.0f;  // 2^11 lifts the low half into the range of the high one
@@ -69,6 +71,22 @@ Tensor new_matrix(const Tensor& like, ScalarType dtype, int64_t rows, int64_t co
   return allocate(like, dtype, 2, sizes, strides);
 }
 
+// A block turns a 32 x 32 tile over in shared memory, so that both its loads and its stores are coalesced.
+__global__ void transpose_kernel(const float* from, float* to, int64_t rows, int64_t columns) {
+  __shared__ float tile[32][33];  // the spare column puts a column's values in different banks
+  const int64_t across = (columns + 31) / 32, top = blockIdx.x / across * 32, left = blockIdx.x % across * 32;
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int k = 0, own = threadIdx.x / 32; k < 8; ++k, own += 4) {
+    if (top + own < rows && left + lane < columns) tile[own][lane] = from[(top + own) * columns + left + lane];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int k = 0, own = threadIdx.x / 32; k < 8; ++k, own += 4) {
+    if (left + own < columns && top + lane < rows) to[(left + own) * rows + top + lane] = tile[lane][own];
+  }
+}
+
 Tensor row_major_float32(const Tensor& x, int64_t rank, const char* name) {
   REQUIRE(x.scalar_type() == ScalarType::Float && x.dim() == rank,
           "expected " + name + " in float32 with " + std::to_string(rank) + " dimensions, got " +
@@ -76,7 +94,13 @@ Tensor row_major_float32(const Tensor& x, int64_t rank, const char* name) {
   if (x.is_contiguous()) return x;
   const Tensor copy = rank == 2 ? new_matrix(x, ScalarType::Float, x.size(0), x.size(1)) : dense(x);
   REQUIRE(copy.is_contiguous(), "expected " + name + " to be contiguous");
-  if (rank == 2) TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), x.get(), 0));
+  if (rank == 2 && is_dense(x)) {  // as backward's operands are
+    const int64_t tiles = int64_t(blocks_for(x.size(0), 32)) * blocks_for(x.size(1), 32);
+    transpose_kernel<<<blocks_for(tiles, 1), 128, 0, current_stream(x)>>>(
+        elements<float>(x), elements<float>(copy), x.size(1), x.size(0));
+  } else if (rank == 2) {
+    TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), x.get(), 0));
+  }
   return copy;
 }
 
@@ -145,14 +169,66 @@ Tensor finish_linear(Tensor high, Tensor cross, Tensor row_exponents, Tensor col
   return finish(high, cross, row_exponents, column_exponents, bias, nullptr, 0);
 }
 
-Tensor finish_chain(Tensor high, Tensor cross, Tensor row_exponents, Tensor column_exponents, Tensor bias,
-                    Tensor add_value) {
+Tensor row_to_add(const Tensor& add_value, const Tensor& bias) {
   const Tensor row = dense_float32(add_value);
   REQUIRE(row.numel() == 1 || row.numel() == bias.numel(),
           "expected add_value of shape " + shape_name(bias) + " or a single value, got " + shape_name(row));
+  return row;
+}
+
+Tensor finish_chain(Tensor high, Tensor cross, Tensor row_exponents, Tensor column_exponents, Tensor bias,
+                    Tensor add_value) {
+  const Tensor row = row_to_add(add_value, bias);
   return finish(high, cross, row_exponents, column_exponents, bias, elements<float>(row), row.numel() > 1);
 }
 
+struct BiasAndChain {
+  const float *bias, *add_value;
+  int64_t add_step;
+
+  __device__ float operator()(float product, int64_t feature) const {
+    const float linear = product + bias[feature];
+    return add_value ? chain_of(linear, add_value[feature * add_step]) : linear;
+  }
+};
+
+Tensor small_batch(const Tensor& x_input, const Tensor& weight_input, const Tensor& bias_input,
+                   const float* add_value, int64_t add_step) {
+  const Tensor x = row_major_float32(x_input, 2, "x"), weight = row_major_float32(weight_input, 2, "the weight");
+  const Tensor bias = row_major_float32(bias_input, 1, "bias");
+  const int64_t rows = x.size(0), width = x.size(1), features = weight.size(0);
+  REQUIRE(weight.size(1) == width && bias.numel() == features,
+          "the shapes do not fit together: x " + shape_name(x) + ", weight " + shape_name(weight) + ", bias " +
+              shape_name(bias));
+  REQUIRE(rows <= 1 << 20, "expected at most 1048576 rows, got " + std::to_string(rows));
+  Tensor y = new_matrix(x, ScalarType::Float, rows, features);
+  if (y.numel() == 0) return y;
+  const bool aligned = width % 4 == 0 && is_aligned(x.data_ptr()) && is_aligned(weight.data_ptr());
+  const actlab::Linear linear{elements<float>(x), elements<float>(weight), elements<float>(y), rows, features, width,
+                              aligned ? width / 16 * 16 : 0};
+  const auto launch = [&](auto tiling) {
+    using T = decltype(tiling);
+    const dim3 blocks(blocks_for(features, T::features), blocks_for(rows, T::rows));
+    actlab::small_batch_kernel<T><<<blocks, T::threads, 0, current_stream(y)>>>(
+        linear, BiasAndChain{elements<float>(bias), add_value, add_step});
+  };
+  // The fastest of those tried at 8192 x 8192.
+  if (rows <= 8) launch(actlab::Tiling<1, 1, 1, 8>{});
+  else if (rows <= 16) launch(actlab::Tiling<2, 2, 1, 8>{});
+  else if (rows <= 32) launch(actlab::Tiling<4, 4, 1, 8>{});
+  else launch(actlab::Tiling<2, 8, 2, 4>{});
+  return y;
+}
+
+Tensor small_linear(Tensor x, Tensor weight, Tensor bias) { return small_batch(x, weight, bias, nullptr, 0); }
+
+Tensor small_chain(Tensor x, Tensor weight, Tensor bias, Tensor add_value) {
+  const Tensor row = row_to_add(add_value, bias);
+  return small_batch(x, weight, bias, elements<float>(row), row.numel() > 1);
+}
+
+ACTLAB_OPERATOR(small_linear, "(Tensor x, Tensor weight, Tensor bias) -> Tensor")
+ACTLAB_OPERATOR(small_chain, "(Tensor x, Tensor weight, Tensor bias, Tensor add_value) -> Tensor")
 ACTLAB_OPERATOR(split_rows, "(Tensor matrix, int padded_rows, int padded_width, bool low_first) -> (Tensor, Tensor)")
 ACTLAB_OPERATOR(finish_linear, "(Tensor high, Tensor cross, Tensor row_exponents, Tensor column_exponents, "
                                "Tensor bias) -> Tensor")

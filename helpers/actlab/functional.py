@@ -1,45 +1,33 @@
-"""The course's tuned kernels as drop-in functions, in the manner of torch.nn.functional.
+"""The course's tuned kernels as drop-in functions, in the manner of torch.nn.functional."""
 
-`inplace=True` has PyTorch's meaning, but saves nothing: the result is computed and then copied into x.
-"""
-
-from typing import Any
-
-import torch
 from torch import Tensor
 from torch.overrides import is_tensor_like
 
 from .operators import packaged
-from .operators.gradients import needs_gradients
-from .operators.operator import Operator
+from .operators.in_place import InPlace
 
 __all__ = ["fused_chain", "leaky_relu", "relu", "selu", "swish"]
 
 
-def _in_place(operator: Operator, x: Tensor, *rest: Any) -> Tensor:
-    """By way of copy_, which gives autograd its version check and its rules for views and leaves."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # and may be trained later
-    keeps_x = not operator.saves_signs and (is_traced or not isinstance(x, Tensor) or needs_gradients(x))
-    if not is_traced and not is_tensor_like(x):
-        return operator(x, *rest)  # which says what is wrong with it
-    y = operator(x.clone() if keeps_x else x, *rest)
-    return x.copy_(y)
+_relu_, _leaky_relu_, _selu_, _swish_ = map(
+    InPlace, (packaged.relu, packaged.leaky_relu, packaged.selu, packaged.swish)
+)
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(packaged.relu, x) if inplace else packaged.relu(x)
+    return _relu_(x) if inplace else packaged.relu(x)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    return _in_place(packaged.leaky_relu, x, negative_slope) if inplace else packaged.leaky_relu(x, negative_slope)
+    return _leaky_relu_(x, negative_slope) if inplace else packaged.leaky_relu(x, negative_slope)
 
 
 def selu(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(packaged.selu, x) if inplace else packaged.selu(x)
+    return _selu_(x) if inplace else packaged.selu(x)
 
 
 def swish(x: Tensor, inplace: bool = False) -> Tensor:
-    return _in_place(packaged.swish, x) if inplace else packaged.swish(x)
+    return _swish_(x) if inplace else packaged.swish(x)
 
 
 def fused_chain(x: Tensor, add_value: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class Swish(_Activation):
 class FusedChain(torch.nn.Module):
     """A linear layer, then add_value, swish, tanh, GELU and hardtanh in one kernel.
 
-    With `tensor_cores=True`, a large float32 product runs as three float16 ones at float32's accuracy.
+    With `tensor_cores=True`, a large float32 product runs as three on tensor cores, at float32's accuracy.
     """
 
     def __init__(
@@ -65,11 +65,11 @@ class FusedChain(torch.nn.Module):
             raise ValueError(f"expected add_value_shape to be ({out_features},) or (1,), got {shape}")
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.tensor_cores and tensor_cores.is_plain_linear(self.matmul)):
+        if not (isinstance(x, Tensor) and tensor_cores.is_plain_linear(self.matmul)):
             return functional.fused_chain(self.matmul(x), self.add_value)
         weight, bias = self.matmul.weight, self.matmul.bias  # read once, since a parametrization runs on each read
-        if not tensor_cores.applies(x, weight):
-            return functional.fused_chain(torch.nn.functional.linear(x, weight, bias), self.add_value)
+        if not (self.tensor_cores and tensor_cores.applies(x, weight)):
+            return tensor_cores.plain_chain(x, weight, bias, self.add_value)
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         if tensor_cores.can_fuse_chain(x, weight, bias, self.add_value):
             return tensor_cores.split_linear(x, weight, bias, self.add_value)

@@ -28,5 +28,6 @@ for rows, width, columns in [(1, 1, 1), (3, 1025, 7), (5, 256, 33)]:
     x, weight = torch.randn(width, rows, device="cuda").T, torch.randn(columns, width, device="cuda")
     halves = split_product.split(ops, weight, is_weight=True)
     split_product.split_linear(ops, x, halves, weight[:, 0], weight[:, -1])
+    ops.small_chain(x, weight, weight[:, 0], weight[:, -1])
 torch.cuda.synchronize()
 print("every operator ran")

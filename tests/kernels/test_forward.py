@@ -113,9 +113,7 @@ def test_other_bad_arguments_are_named(device):
         r"finite in float32, got 1e\+39": lambda: leaky.leaky_relu_naive(x, 1e39),
         "block_size from 1 to 1024, got 2048": lambda: leaky.leaky_relu_naive(x, block_size=2048),
         "on cuda or cpu, got a strided one on meta": lambda: chain.fused_chain(x.cpu(), x[0].to("meta")),
-        r"\(2, 3\) and strides \(3, 1\), got .* strides \(0, 0\)": lambda: chain.fused_chain_backward(
-            x[0, 0].expand(2, 3), x, x[0]
-        ),
+        r"the shape \(2, 3\), got float32 of shape \(3,\)": lambda: chain.fused_chain_backward(x[0], x, x[0]),
         "got a sparse_coo one": lambda: leaky.leaky_relu(x.cpu().to_sparse()),
         "expected a torch.Tensor, got list": lambda: leaky.leaky_relu([1.0]),
     }

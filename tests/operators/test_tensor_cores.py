@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 import actlab
 from actlab.emulator.session import Session
 from actlab.operators import split_product
+from actlab.operators.packaged import packaged
 from actlab.tasks import ChainModel
 
 
@@ -24,7 +25,7 @@ def sizes(device):
     """Rows, width and columns, with a small batch last. On a GPU, large enough that the split path is taken."""
     if device.type == "cpu":
         return [(67, 1030, 37), (41, 1030, 37)]
-    return [(1024, 8192, 8192), (2051, 1030, 4101), (256, 20000, 2048), (41, 4100, 4101)]
+    return [(1024, 8192, 8192), (2051, 1030, 4101), (256, 20000, 2048), (5, 8192, 8192), (41, 4100, 4101)]
 
 
 def with_zero_rows(x):
@@ -78,6 +79,40 @@ def test_nan_and_infinity_come_out_as_in_eager_and_stay_in_their_row(size, devic
     got = ours(x)
     torch.testing.assert_close(got[1:5], plain(x)[1:5], equal_nan=True)
     assert torch.equal(got[5:], clean[5:]) and torch.equal(got[0], clean[0])
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "features"), [(1, 1, 1), (8, 148, 17), (9, 259, 33), (32, 132, 65), (70, 84, 9)]
+)
+def test_each_tiling_of_the_small_batch_kernel_is_exact_on_whole_numbers(rows, width, features, device):
+    x, weight = (torch.randint(-9, 10, (length, width + 1), device=device).float() for length in (rows, features))
+    bias, ops = weight[:, 0], packaged("tensor_cores", device)
+    for first in (0, 1):  # the second starts off a 16-byte boundary
+        a, b = (one.flatten()[first:][: len(one) * width].view(-1, width) for one in (x, weight))
+        assert torch.equal(ops.small_linear(a, b, bias), a @ b.T + bias)
+    with pytest.raises((RuntimeError, ValueError), match="the shapes do not fit together"):
+        ops.small_linear(x, b, bias)
+
+
+@pytest.mark.parametrize(("of_x", "of_weight"), [(1e-37, 1), (1e-39, 1e25), (1e-36, 1e36), (3e37, 1e-3), (1e17, 1e17)])
+def test_a_small_batch_keeps_its_digits_at_both_ends_of_the_range(of_x, of_weight, device):
+    x, weight = torch.randn(5, 64, device=device) * of_x, torch.randn(16, 64, device=device) * of_weight
+    got, exact = (
+        packaged("tensor_cores", device).small_linear(x, weight, x.new_zeros(16)),
+        x.double() @ weight.double().T,
+    )
+    assert (got - exact).norm() < 3e-7 * exact.norm()
+
+
+def test_a_small_batch_takes_one_kernel(device):
+    rows, width, columns = sizes(device)[-1]
+    ours, plain = models(width, columns, device)
+    x = torch.randn(rows, width, device=device)
+    with torch.no_grad(), torch.profiler.profile() as profiler:
+        got = ours(x)
+    names = {event.key.rpartition("::")[2] for event in profiler.key_averages()}
+    assert "small_chain" in names and not names & {"mm", "addmm", "bmm", "copy_", "fused_chain"}
+    torch.testing.assert_close(got, plain(x))
 
 
 SMALL_BATCHES = [(1,), (7,), (0, 9), (1, 64), (3, 130), (2, 3, 2, 515), (17, 36), (64, 20)]
@@ -193,6 +228,17 @@ def test_the_state_dict_is_the_plain_one_and_the_keyword_is_off_by_default():
     with Session() as session:
         actlab.nn.FusedChain(4, 4, (4,))(torch.ones(2, 4))
     assert [launch.kernel for launch in session.launches] == ["elementwise_kernel"]
+
+
+def test_the_default_path_keeps_the_bias_from_cublas_unless_a_hook_watches_the_layer(device):
+    model, x = actlab.nn.FusedChain(16, 8, (8,)).to(device), torch.randn(3, 16, device=device)
+    with torch.profiler.profile() as profiler:
+        got = model(x)
+    assert {"aten::mm", "aten::addmm"} & {event.key for event in profiler.key_averages()} == {"aten::mm"}
+    seen = []
+    with torch.nn.modules.module.register_module_forward_hook(lambda layer, *_: seen.append(layer)):
+        torch.testing.assert_close(model(x), got)
+    assert seen == [model.matmul, model]
 
 
 def test_other_dtypes_and_autocast_take_the_plain_path(device):

@@ -25,6 +25,8 @@ BODIES = {
     "stretches": "for (int64_t k = 8 * i; k < 8 * i + 8; ++k) y[k] = x[k];",
     "in_double": "y[i] = pow(fabs(x[i]) + 0.1, 2.5);",
     "costly_if_large": "float v = x[i]; if (v > 10) for (int k = 0; k < 200; ++k) v = sinf(v); y[i] = v;",
+    "if_positive": "if (x[i] > 0) y[i] = x[i];",
+    "no_block_index": "y[threadIdx.x] = x[threadIdx.x];",
     "unguarded": "y[i + 1] = x[i];",
     "adds_up": "atomicAdd(y, x[i]);",
     "prints": 'if (i == 0) printf("hello");',
@@ -47,20 +49,21 @@ def kernels():
     [
         ("packs", N // 1024, 256, N, "memory", "fewer bytes"),
         ("stretches", N // 2048, 256, N, "wasted sectors", "stores use 12% of each sector"),
+        ("if_positive", N // 256, 256, N, "wasted sectors", "let every thread store"),
         ("one_each", N // 256, 256, N, "too few loads in flight", "16 bytes"),
         ("looping", 132, 256, N, "too few loads in flight", "at least 1,056 blocks"),
         ("looping", 1056, 256, N, "too few loads in flight", "16 bytes"),
         ("looping", 1, 1, N, "too few loads in flight", "blocks of 256 threads"),
         ("one_each", N // 32, 32, N, "starting blocks", "256 threads a block"),
         ("packs", N // 128, 256, N, "starting blocks", "of its blocks find nothing to do"),
-        ("in_double", N // 256, 256, N, "arithmetic", "instructions|double"),
+        ("in_double", N // 256, 256, N, "arithmetic", "double precision"),
         ("one_each", 4, 256, 1024, "launch", "larger tensor"),
     ],
 )
 def test_the_limit_and_what_to_try(kernels, name, blocks, threads, n, limit, advice):
-    guess = actlab.estimate(kernels[name][blocks, threads], X, Y, n)
+    guess = actlab.estimate(kernels[name][blocks, threads], *(torch.empty(n, device="meta") for _ in "xy"), n)
     assert guess.limit == limit == max(guess.terms, key=guess.terms.get)
-    assert any(words in guess.advice for words in advice.split("|"))
+    assert advice in guess.advice
     assert str(guess).startswith(f"{name}: an estimated") and guess.recorded_ms is None
 
 
@@ -70,6 +73,15 @@ def test_the_limit_and_what_to_try(kernels, name, blocks, threads, n, limit, adv
 def test_occupancy(kernels, threads, shared, occupancy):
     guess = actlab.estimate(kernels["one_each"][N // threads, threads, shared], X, Y, N)
     assert guess.occupancy == occupancy and 4 <= guess.registers <= 32
+
+
+@pytest.mark.parametrize(
+    ("name", "blocks", "part"),
+    [("one_each", 1024, "under 1%"), ("one_each", N // 1024, "25%"), ("no_block_index", N // 256, "under 1%")],
+)
+def test_a_launch_that_leaves_most_of_its_tensors_alone_is_told_so(kernels, name, blocks, part):
+    guess = actlab.estimate(kernels[name][blocks, 256], X, Y, N)
+    assert guess.is_partial and f"It touches {part} of its tensors" in str(guess)
 
 
 def test_launches_and_pytorchs_operators_add_up(kernels):

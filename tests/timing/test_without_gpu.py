@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import actlab
+from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
 from actlab.plots.export import export
 from actlab.timing.results import Results
@@ -21,9 +22,9 @@ def swish():
   if (const int64_t i = thread_index(); i < n) y[i] = x[i] / (1 + expf(-x[i]));
 }""")["k"]
 
-    def launch(x):
+    def launch(x, most_blocks=1 << 31):
         y = torch.empty_like(x)
-        kernel[(x.numel() + 255) // 256, 256](x, y, x.numel())
+        kernel[min((x.numel() + 255) // 256, most_blocks), 256](x, y, x.numel())
         return y
 
     return launch
@@ -51,6 +52,17 @@ def test_a_learners_kernel_stands_beside_the_recorded_baselines(swish):
     )
     assert results.estimates[-1].estimated_ms == pytest.approx(naive.median_ms, rel=0.25)
     assert "mine is estimated: no recorded run has it, and measuring needs a GPU." in results.notes
+
+
+def test_a_grid_that_stops_short_is_not_taken_for_a_fast_one(swish):
+    def capped(x):
+        return swish(x, most_blocks=4096)
+
+    results = actlab.benchmark({"mine": capped}, "swish", sizes=[1 << 20, 1 << 28])
+    assert sizes_of(results.estimates, "mine") == [1 << 20]
+    assert "above 1,048,576 elements: It touches under 1%" in results.notes[-1]
+    verdict = exercise(lambda x: capped(x.contiguous()), F.silu, speed=0.5)
+    assert not verdict.solved and "right on small tensors" in str(verdict)
 
 
 def test_a_tasks_results_always_hold_a_measurement():

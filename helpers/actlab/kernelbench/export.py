@@ -78,7 +78,7 @@ _TENSOR_CORES = """
         is_float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cuda")
         fits = x.numel() > 0 and x.shape[-1] == weight.shape[1]
         if is_float32 and fits and not torch.is_grad_enabled() and is_faster(x, weight):
-            return split_linear(ops, x, split(ops, weight, is_weight=True), self.matmul.bias, self.add_value)"""
+            return linear(ops, x, weight, self.matmul.bias, self.add_value)"""
 
 
 def solution(task: tasks.Task, tensor_cores: bool) -> str:

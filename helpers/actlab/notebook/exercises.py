@@ -82,6 +82,10 @@ def _by_estimate(answer: Callable[..., Any], task: tasks.Task, wanted: float) ->
         return Verdict(False, f"It is right, but its speed could not be judged. {reason}")
     if all(one.is_pytorchs for one in guess.parts):
         return Verdict(False, "It is right, but PyTorch does the work: launch a kernel of your own.")
+    if guess.is_partial:
+        return Verdict(
+            False, f"It is right on small tensors, but not on {workload.x.numel():,} elements. {guess.advice}"
+        )
     reached = round(guess.copy_ms / guess.ms, 2)
     figures = f"an estimated {reached:.2f} of a copy's speed on the H100"
     if reached < wanted:

@@ -10,7 +10,7 @@ from torch._C import FunctionSchema
 
 from ..common.errors import shorten
 from ..compiler.extension import BuiltFunction, Extension
-from .gradients import Rule, with_layout
+from .gradients import Rule, with_any_layout, with_layout
 
 _NUMBER = torch._C.UnionType([torch._C.NumberType.get(), torch._C.BoolType.get()])
 
@@ -24,8 +24,13 @@ class Definition:
     takes_a_batch: bool = False  # it treats a new first dimension of x as so many separate calls
 
 
-def define(extension: Extension, name: str, schemas: dict[str, FunctionSchema], **options: Any) -> Definition:
-    """By the naming convention: NAME_backward makes NAME differentiable, and NAME_with_signs saves bits for it."""
+def define(
+    extension: Extension, name: str, schemas: dict[str, FunctionSchema], *, strided: str | None = None, **options: Any
+) -> Definition:
+    """By the naming convention: NAME_backward makes NAME differentiable, and NAME_with_signs saves bits for it.
+
+    NAME_backward_strided, or the operator that `strided` names, spares a gradient its copy.
+    """
     schema, backward = schemas[name], schemas.get(f"{name}_backward")
     forward = BuiltFunction(extension, name)
     if backward is None:
@@ -34,7 +39,11 @@ def define(extension: Extension, name: str, schemas: dict[str, FunctionSchema], 
         incoming = len(backward.arguments) - len(schema.arguments)
         if 0 < incoming <= len(schema.returns):
             with_signs = BuiltFunction(extension, f"{name}_with_signs") if f"{name}_with_signs" in schemas else None
-            kernel = with_layout(BuiltFunction(extension, f"{name}_backward"), incoming)
+            plain, strided = BuiltFunction(extension, f"{name}_backward"), strided or f"{name}_backward_strided"
+            if strided in schemas and incoming == 1:
+                kernel = with_any_layout(plain, BuiltFunction(extension, strided), uses_signs=with_signs is not None)
+            else:
+                kernel = with_layout(plain, incoming)
             return Definition(
                 schema, Rule(name, forward, kernel, incoming, with_signs), len(backward.returns), **options
             )

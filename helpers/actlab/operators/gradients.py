@@ -51,6 +51,26 @@ def with_layout(backward: Callable[..., Any], incoming: int = 1) -> Callable[...
     return call
 
 
+def with_any_layout(
+    backward: Callable[..., Any], strided: Callable[..., Any], *, uses_signs: bool
+) -> Callable[..., Any]:
+    """`strided` takes a gradient as it comes. Signs follow the result's memory, so then it comes in that order."""
+
+    def call(strides: Sequence[int], grad_y: Tensor, *arguments: Any) -> Any:
+        if not uses_signs:
+            return strided(grad_y, *arguments)
+        if grad_y.is_contiguous() and grad_y.stride() == tuple(strides):
+            return backward(grad_y, *arguments)
+        order = outermost_first(strides)
+        return strided(grad_y.permute(order), *arguments).permute([order.index(dim) for dim in range(len(order))])
+
+    return call
+
+
+def outermost_first(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda dim: -strides[dim])
+
+
 def laid_out(x: Tensor, strides: tuple[int, ...]) -> Tensor:
     return x if x.stride() == strides else x.new_empty_strided(x.shape, strides).copy_(x)
 
@@ -84,42 +104,46 @@ class Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
-        rule, needed = ctx.rule, ctx.needs_input_grad[1:]
-        incoming = tuple(one if one.layout is torch.strided else one.to_dense() for one in incoming[: rule.incoming])
-        saved = list(map(_as_saved, ctx.saved_tensors, ctx.layouts))
-        arguments: list[Any] = saved.copy()
-        for place, value in ctx.constants.items():
-            arguments.insert(place, value)
+        return None, *gradients_from(ctx, ctx.needs_input_grad[1:], *incoming)
 
-        def call(*gradients: Tensor) -> Any:
-            return rule.backward(needed if rule.is_composite else ctx.strides, *gradients, *arguments)
 
-        if rule.is_composite or not torch.is_grad_enabled():
-            result = call(*incoming)
-        elif rule.with_signs:
-            result = _Scaling.apply(call, *incoming)
-        else:
-            reason = f"{rule.name} has no second derivative: use PyTorch's own operator where you need one"
-            result = _WithoutBackward.apply(reason, lambda: call(*incoming), *incoming, *saved)
-        results = as_tuple(result)
-        places = gradient_places(arguments, len(results))
-        if len(results) > len(places) or any(needed[place] for place in places[len(results) :]):
-            raise RuntimeError(
-                f"{rule.name}_backward must return a gradient for each floating-point tensor that {rule.name} "
-                f"takes: expected {len(places)}, got {len(results)}"
-            )
-        gradients = dict(zip(places, results, strict=False))
-        return None, *(
-            gradients[place] if wanted and place in gradients else None for place, wanted in enumerate(needed)
+def gradients_from(ctx: Any, needed: tuple[bool, ...], *incoming: Tensor) -> tuple[Tensor | None, ...]:
+    """One for each argument of the rule in `ctx`."""
+    rule = ctx.rule
+    incoming = tuple(one if one.layout is torch.strided else one.to_dense() for one in incoming[: rule.incoming])
+    saved = list(map(_as_saved, ctx.saved_tensors, ctx.layouts))
+    arguments: list[Any] = saved.copy()
+    for place, value in ctx.constants.items():
+        arguments.insert(place, value)
+
+    def call(*gradients: Tensor) -> Any:
+        return rule.backward(needed if rule.is_composite else ctx.strides, *gradients, *arguments)
+
+    if rule.is_composite or not torch.is_grad_enabled():
+        result = call(*incoming)
+    elif rule.with_signs:
+        result = _Scaling.apply(call, *incoming)
+    else:
+        reason = f"{rule.name} has no second derivative: use PyTorch's own operator where you need one"
+        result = _WithoutBackward.apply(reason, lambda: call(*incoming), *incoming, *saved)
+    results = as_tuple(result)
+    places = gradient_places(arguments, len(results))
+    if len(results) > len(places) or any(needed[place] for place in places[len(results) :]):
+        raise RuntimeError(
+            f"{rule.name}_backward must return a gradient for each floating-point tensor that {rule.name} "
+            f"takes: expected {len(places)}, got {len(results)}"
         )
+    gradients = dict(zip(places, results, strict=False))
+    return tuple(gradients[place] if wanted and place in gradients else None for place, wanted in enumerate(needed))
 
 
 def _as_saved(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     """A hook that offloads a tensor may hand it back in another memory order."""
     if tensor.stride() == strides:
         return tensor
-    order = sorted(range(tensor.dim()), key=lambda dim: -strides[dim])
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, outermost_first(strides), dtype=tensor.dtype, device=tensor.device).copy_(
+        tensor
+    )
 
 
 class _Scaling(torch.autograd.Function):

@@ -70,7 +70,9 @@ def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:
         return built.members | {name: ModuleFunction(extension, name) for name in functions}
     schemas = {name: operator._schema for name, operator in built.members.items()}
     formulas = [name for name in schemas if hasattr(built.library, f"actlab_formula_{name}")]
-    options = {name: {"fake": shapes.broadcast, "takes_a_batch": True} for name in formulas}
+    options: dict[str, dict[str, Any]] = {name: {"fake": shapes.broadcast, "takes_a_batch": True} for name in formulas}
+    for name in (name for name in formulas if _is_derived(built, name)):
+        options[name]["strided"] = f"{name}_backward"
     definitions = {name: define(extension, name, schemas, **options.get(name, {})) for name in schemas}
     # Called by hand, the parts of a differentiable operator have the results that the convention gives them.
     for name, whole in list(definitions.items()):

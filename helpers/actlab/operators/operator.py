@@ -16,7 +16,7 @@ from ..compiler.registration import BeingTransformed
 from ..emulator.session import current_session
 from . import dispatcher, shapes
 from .definition import Definition, bind, is_tensor
-from .gradients import as_tuple, needs_gradients
+from .gradients import Rule, as_tuple, needs_gradients
 
 
 class Operator(CustomOpDef):
@@ -37,6 +37,10 @@ class Operator(CustomOpDef):
         self._handle: Any = None
         self._surprise: str | None = None  # a result that was seen not to be shaped like x
         self._register(namespace)
+
+    @property
+    def rule(self) -> Rule:
+        return self._definition.rule
 
     def _register(self, namespace: str) -> None:
         self._namespace = namespace

@@ -31,7 +31,10 @@ def activation(name: str, more: str = "", *, saves_signs: bool = False) -> Opera
     """The operator of kernels/NAME.cu, described here so that importing builds nothing. `more` follows x."""
     arguments = ", ".join(filter(None, ["Tensor x", more]))
     gradients = ", ".join(["Tensor"] * arguments.count("Tensor"))
-    texts = [f"{name}({arguments}) -> Tensor", f"{name}_backward(Tensor grad_y, {arguments}) -> ({gradients})"]
+    texts = [f"{name}({arguments}) -> Tensor"]
+    texts += [
+        f"{name}_{part}(Tensor grad_y, {arguments}) -> ({gradients})" for part in ("backward", "backward_strided")
+    ]
     texts += [f"{name}_with_signs({arguments}) -> (Tensor, Tensor)"] if saves_signs else []
     schemas = {schema.name: schema for schema in map(parse_schema, texts)}
     extension = Extension(lambda: Project((packaged_source(name),)))

@@ -1,4 +1,4 @@
-"""A float32 linear layer as three float16 products. `ops` holds the operators of tensor_cores.cu.
+"""A float32 linear layer as three products on tensor cores. `ops` holds the operators of tensor_cores.cu.
 
 This file needs only torch, so that an export can carry it.
 """
@@ -12,6 +12,7 @@ from torch import Tensor
 Halves = tuple[Tensor, Tensor]  # a matrix's halves side by side, and each row's power of two
 
 WORKSPACE_BYTES = 1 << 30
+SMALL_BATCH = 64  # rows, at most, that go through our own kernel
 
 
 def is_faster(x: Tensor, weight: Tensor) -> bool:
@@ -19,11 +20,25 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     if not x.is_cuda:
         return True
     rows, (columns, width) = x.numel() // x.shape[-1], weight.shape
-    is_large = min(rows, columns) >= 256 and width >= 1024 and rows * columns * width >= 1 << 33
+    if rows <= SMALL_BATCH:
+        is_large = columns >= 4096  # fewer make too few blocks to fill the card
+    else:
+        is_large = columns >= 256 and rows * columns * width >= 1 << 33
+    pays_for_copy = weight.is_contiguous() or rows >= 256
     # On other cards, three float16 products with float32 sums take longer than one in float32.
     capability = torch.cuda.get_device_capability(x.device)
     has_hardware = capability == (8, 0) or capability[0] in (9, 10)
-    return is_large and has_hardware and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    is_float32 = torch.backends.cuda.matmul.fp32_precision != "tf32"
+    return is_large and width >= 1024 and pays_for_copy and has_hardware and is_float32
+
+
+def linear(ops: Any, x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None) -> Tensor:
+    """x @ weight.T + bias, followed by the chain if `add_value` is given."""
+    rows = x.reshape(-1, x.shape[-1])
+    if len(rows) > SMALL_BATCH:
+        return split_linear(ops, x, split(ops, weight, is_weight=True), bias, add_value)
+    y = ops.small_linear(rows, weight, bias) if add_value is None else ops.small_chain(rows, weight, bias, add_value)
+    return y.view(*x.shape[:-1], len(bias))
 
 
 def slice_length(width: int, outputs: int = 1 << 23) -> int:
@@ -42,7 +57,7 @@ def split(ops: Any, matrix: Tensor, *, is_weight: bool) -> Halves:
 
 
 def split_linear(ops: Any, x: Tensor, weight: Halves, bias: Tensor, add_value: Tensor | None) -> Tensor:
-    """x @ weight.T + bias, followed by the chain if `add_value` is given."""
+    """`linear` in float16, with the weight already split."""
     weight_halves, weight_exponents = weight
     width = weight_halves.shape[1] // 2
     slices = width // slice_length(x.shape[-1], x.numel() // x.shape[-1] * len(bias))

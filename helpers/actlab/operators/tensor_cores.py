@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn.modules import module
 
 from . import split_product
 from .definition import Definition
@@ -11,18 +12,29 @@ from .gradients import Rule
 from .operator import Operator
 from .packaged import fused_chain, packaged
 
+_PLAIN = (Tensor, torch.nn.Parameter)
+
 
 def is_plain_linear(layer: torch.nn.Module) -> bool:
     """Whether calling it is x @ weight.T + bias and no more, which an adapter or a hook would change."""
     hooks = [layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks]
+    hooks += [module._global_forward_pre_hooks, module._global_forward_hooks]
+    hooks += [module._global_backward_pre_hooks, module._global_backward_hooks]
     return type(layer).forward is torch.nn.Linear.forward and "forward" not in layer.__dict__ and not any(hooks)
+
+
+def plain_chain(x: Tensor, weight: Tensor, bias: Tensor | None, add_value: Tensor) -> Tensor:
+    """cuBLAS picks a slower float32 kernel when it is given a bias, so the chain's kernel adds that."""
+    is_cast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    if bias is None or is_cast or not bias.dtype == add_value.dtype == torch.float32:
+        return fused_chain(F.linear(x, weight, bias), add_value)  # a 16-bit sum would round differently
+    return fused_chain(F.linear(x, weight), bias + add_value)
 
 
 def applies(x: Tensor, weight: Tensor) -> bool:
     """Anything else, bad input included, is for the plain path."""
     return (
-        isinstance(x, Tensor)
-        and x.dtype == weight.dtype == torch.float32
+        x.dtype == weight.dtype == torch.float32
         and x.device == weight.device
         and x.device.type in ("cpu", "cuda")
         and x.dim() > 0
@@ -37,7 +49,7 @@ def applies(x: Tensor, weight: Tensor) -> bool:
 
 def _is_transformed(weight: Tensor) -> bool:
     """Under forward mode or torch.func, the plain product has derivatives that the operator below lacks."""
-    is_subclass = type(weight) not in (Tensor, torch.nn.Parameter)  # a quantized weight has a product of its own
+    is_subclass = type(weight) not in _PLAIN  # a quantized weight has a product of its own
     return is_subclass or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
@@ -50,11 +62,8 @@ def can_fuse_chain(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor) -
 def _run(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None) -> Tensor:
     with torch.no_grad():
         if not split_product.is_faster(x, weight):
-            product = F.linear(x, weight, bias)
-            return product if add_value is None else fused_chain(product, add_value)
-        ops = packaged("tensor_cores", x.device)
-        halves = split_product.split(ops, weight, is_weight=True)
-        return split_product.split_linear(ops, x, halves, bias, add_value).detach()
+            return F.linear(x, weight, bias) if add_value is None else plain_chain(x, weight, bias, add_value)
+        return split_product.linear(packaged("tensor_cores", x.device), x, weight, bias, add_value).detach()
 
 
 def _output(x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor | None) -> Tensor:
@@ -68,10 +77,20 @@ def _backward(
         raise NotImplementedError("this FusedChain was traced without gradients: trace it again with them")
     rows = grad_y.reshape(-1, weight.shape[0])
     return (
-        grad_y @ weight if needed[0] else None,
-        rows.T @ x.reshape(-1, weight.shape[1]) if needed[1] else None,
+        _product(grad_y, weight) if needed[0] else None,
+        _product(rows.T, x.reshape(-1, weight.shape[1])) if needed[1] else None,
         rows.sum(0) if needed[2] else None,
     )
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """Through the operator itself, which keeps it differentiable and traceable."""
+    return a @ b if a.numel() == 0 or not _splits(a, b.T) else split_linear(a, b.T, b.new_zeros(b.shape[1]), None)
+
+
+def _splits(x: Tensor, weight: Tensor) -> bool:
+    """When tracing, the operator decides at run time, so that a dynamic batch stays one graph."""
+    return torch.compiler.is_compiling() or type(x) not in _PLAIN or split_product.is_faster(x, weight)
 
 
 _SCHEMA = torch._C.parse_schema("split_linear(Tensor x, Tensor weight, Tensor bias, Tensor? add_value) -> Tensor")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..common.text import one_line
-from ..timing.estimating.estimate import Estimate
+from ..timing.estimating.estimate import Estimate, in_digits
 from ..timing.estimating.model import TERMS
 from .style import BLUE, GREY, RED, Figure, add_caption, new_figure
 
@@ -16,7 +16,7 @@ def _dashed(colour: str) -> dict[str, Any]:
 
 
 def plot_terms(guess: Estimate) -> Figure:
-    title = f"{one_line(guess.name, 30)}: estimated {guess.ms:.3g} ms. Limit: {guess.limit}"
+    title = f"{one_line(guess.name, 30)}: estimated {in_digits(guess.ms)} ms. Limit: {guess.limit}"
     figure, (axes,) = new_figure(title, height=4.2)
     terms = guess.terms
     bars = [(name, terms.get(name), _dashed(RED if name == guess.limit else GREY)) for name in TERMS]
@@ -25,7 +25,7 @@ def plot_terms(guess: Estimate) -> Figure:
     bars += [("a copy, estimated", guess.copy_ms, _dashed("#000000"))]
     places = [place + 0.6 * (place >= len(TERMS)) for place in range(len(bars))]
     for place, (_, ms, style) in zip(places, bars, strict=True):
-        label = "left out" if ms is None else f"{ms:.3g}" if ms else "none"
+        label = "left out" if ms is None else in_digits(ms) if ms else "none"
         axes.bar_label(axes.barh(place, ms or 0, 0.7, **style), [label], padding=4, fontsize=9)
     axes.set_yticks(places, [name for name, _, _ in bars])
     axes.invert_yaxis()

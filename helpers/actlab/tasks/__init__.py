@@ -30,6 +30,7 @@ class Task:
     other_settings: tuple[tuple[str, float], ...] = ()  # keywords of the reference, away from their defaults
     # What its lessons time besides NAME_naive and NAME: a label, an operator of its file, and that one's keywords.
     variants: Mapping[str, tuple[str, Mapping[str, int]]] = field(default_factory=dict)
+    with_inplace: Callable[..., Tensor] | None = None  # PyTorch's function that takes inplace=True
 
 
 def _swish(x: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ class ChainModel(torch.nn.Module):
 TASKS = {
     task.name: task
     for task in (
-        Task("relu", torch.relu, functional.relu, _ONE_TENSOR),
+        Task("relu", torch.relu, functional.relu, _ONE_TENSOR, with_inplace=F.relu),
         Task(
             "leaky_relu",
             F.leaky_relu,
@@ -61,8 +62,9 @@ TASKS = {
             _ONE_TENSOR,
             other_settings=_OTHER_SLOPES,
             variants=_BLOCK_SIZES,
+            with_inplace=F.leaky_relu,
         ),
-        Task("selu", torch.selu, functional.selu, _ONE_TENSOR),
+        Task("selu", torch.selu, functional.selu, _ONE_TENSOR, with_inplace=F.selu),
         Task(
             "swish",
             _swish,
@@ -70,6 +72,7 @@ TASKS = {
             _ONE_TENSOR,
             {"F.silu": F.silu},
             variants={"float4": ("swish_float4", {})},
+            with_inplace=F.silu,
         ),
         Task("fused_chain", _chain, functional.fused_chain, Signature.with_rows(["add_value"]), model=ChainModel),
     )

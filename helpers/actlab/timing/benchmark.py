@@ -15,9 +15,10 @@ from ..common.shell import is_being_recorded
 from ..compiler import toolchain
 from ..tasks.signature import Shape, Signature
 from .results import COMPILED, COPY, EAGER, Results
+from .special_workloads import WORKLOADS
 from .sweep import Sweep, origin_of
 from .without_gpu import Replay
-from .workloads import WORKLOADS, Contender, shape_of
+from .workloads import Contender, shape_of
 
 
 @with_short_errors
@@ -63,7 +64,7 @@ def _validate(contenders: Mapping[str, Contender], task: tasks.Task, dtypes: lis
             raise TypeError(f"expected a name and a callable, got {name!r} and {type(contender).__name__}")
         if name in (EAGER, COMPILED, COPY, *task.baselines):
             raise ValueError(f"{name!r} is the name of a baseline, which is always added: choose another")
-    known = [name for name in WORKLOADS if name != "model" or task.model]
+    known = [name for name, kind in WORKLOADS.items() if kind.suits(task)]
     if workload not in known:
         raise ValueError(f"{task.name} has no workload {workload!r}: expected one of {', '.join(known)}")
     if not dtypes or not all(isinstance(dtype, torch.dtype) and dtype.is_floating_point for dtype in dtypes):

@@ -8,6 +8,7 @@ from .. import nn, tasks
 from ..operators.packaged import packaged
 from . import product_variants
 from .costs import measure_costs
+from .special_workloads import OFF_THE_DENSE_PATH, ModelTraining
 from .sweep import Sweep
 from .workloads import Contender, Forward, Model, Training
 
@@ -38,7 +39,12 @@ def run_suite(task: tasks.Task) -> Sweep:
         sweep.measure(tuned, "forward", dtype, _SHAPES_IN_16_BITS)
     sweep.measure({"tuned": task.operator}, "training", torch.float32, Training.shapes)
     sweep.measure({"tuned": task.operator}, "training", torch.bfloat16, Training.shapes[-1:])
+    for kind in (kind for kind in OFF_THE_DENSE_PATH if kind.suits(task)):
+        for dtype in (torch.float32, torch.bfloat16):
+            sweep.measure({"tuned": task.operator}, kind.name, dtype, kind.shapes)
     if task.model:
         sweep.measure(MODELS, "model", torch.float32, Model.shapes)
+        trainable = {name: MODELS[name] for name in ("tuned", "tensor cores")}
+        sweep.measure(trainable, ModelTraining.name, torch.float32, ModelTraining.shapes)
     sweep.results.costs = measure_costs(task)
     return sweep

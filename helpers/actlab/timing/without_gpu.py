@@ -19,8 +19,9 @@ from .estimating.estimate import Estimate, copy_ms, estimate_call
 from .identity import identify
 from .recordings import recorded
 from .results import BASELINE, COMPILED, COPY, EAGER, Estimated, Measurement, Provenance, Results
+from .special_workloads import WORKLOADS
 from .sweep import dtype_name
-from .workloads import WORKLOADS, Contender, Forward, Model
+from .workloads import Contender, Forward, Model
 
 _CHECKED_ROWS, _CHECKED_WIDTH = 3, 2048  # at most, on the emulator
 
@@ -80,7 +81,7 @@ class Replay:
                     if own and not is_unchanged
                     else "no recorded run has it, and measuring needs a GPU"
                 )
-        if WORKLOADS[workload] is Model:
+        if issubclass(WORKLOADS[workload], Model):
             self.results.notes += [
                 f"{name} has no curve: {reasons.get(name, 'none is recorded')}. A model cannot be estimated."
                 for name in left
@@ -114,14 +115,18 @@ class Replay:
             workloads = [on_stand_ins(kind, self._signed, shape, dtype) for shape in shapes]
             for name, function in functions.items():
                 progress.text = f"Estimating {name}, {kind.name}, {dtype_name(dtype)}"
+                before = len(self.results.estimates)
                 try:
                     if name in reasons:
                         self._require_right(function, kind, dtype, shapes[0])
                     for workload in workloads:
-                        self._keep(name, workload, estimate_call(workload.bind(function), (), {}, self._card))
+                        call = workload.eager() if name == EAGER else workload.bind(function)
+                        self._keep(name, workload, estimate_call(call, (), {}, self._card))
                 except Exception as error:
                     cause = (str(error).splitlines() or [type(error).__name__])[0]
-                    self._note(f"{name} is not estimated in {dtype_name(dtype)} at every size: {cause}")
+                    kept = self.results.estimates[before:]
+                    where = f" above {kept[-1].elements:,} elements" if kept else ""
+                    self._note(f"{name} has no {kind.name} estimate in {dtype_name(dtype)}{where}: {cause}")
                 else:
                     self._note(
                         f"{name} is estimated: {reasons[name]}."
@@ -141,12 +146,15 @@ class Replay:
             width = min(shape[-1], _CHECKED_WIDTH) if signature.is_elementwise else shape[-1]
             shape = signature.fit((*(min(length, _CHECKED_ROWS) for length in shape[:-1]), width))
         small = kind(self._signed, shape, dtype, "cpu")
+        small.restore()
         with Session(is_quiet=True):
             output = small.bind(contender)()
         if not small.compare(output, judge=True).agrees:
-            raise ValueError("its result is wrong.")
+            raise ValueError("its result is wrong, and actlab.check says where.")
 
     def _keep(self, name: str, workload: Forward, guess: Estimate) -> None:
+        if guess.is_partial:
+            raise ValueError(guess.advice)
         basis = "bytes" if all(one.is_pytorchs for one in guess.parts) else "kernel"
         where = workload.name, dtype_name(workload.dtype), workload.shape or (1,)
         self.results.estimates.append(

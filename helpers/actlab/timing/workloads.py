@@ -14,6 +14,7 @@ from ..checking.agreement import ROUGH, Expected, ReferenceRefused
 from ..checking.gpu_errors import typed_out_of_memory
 from ..checking.inputs import given_value
 from ..common.errors import Declined
+from ..emulator.redzones import span
 from ..operators.gradients import as_tuple
 from ..tasks.signature import Shape, Signature, Structure
 from .timer import Call
@@ -43,6 +44,10 @@ class Forward:
     def tensors_at_peak(signature: Signature) -> int:
         """Inputs and results, as many again for the copy, and two intermediates of eager."""
         return 2 * (len(signature.generated) + signature.results) + 2
+
+    @staticmethod
+    def suits(task: tasks.Task) -> bool:
+        return True
 
     def __init__(self, task: tasks.Task, shape: Shape, dtype: torch.dtype, device: str = "cuda") -> None:
         assert task.signature
@@ -100,6 +105,9 @@ class Forward:
             return self.x.clone
         return self.random((self.bytes_moved // self.dtype.itemsize // 2,)).clone
 
+    def restore(self) -> None:
+        """Undoes what a call did to the inputs."""
+
     def renew(self) -> None:
         """New values at the same addresses, which a remembered result would not match."""
         if self.signature.is_resizable:
@@ -112,7 +120,7 @@ class Forward:
         results = as_tuple(output)
         if not all(type(one) is Tensor for one in results):
             return Comparison(False, None)
-        return _compare(self._parts(results), self.dtype, judge)
+        return compare_parts(self._parts(results), self.dtype, judge)
 
     def _parts(self, results: Sequence[Tensor]) -> Iterator[tuple[Sequence[Tensor], Expected]]:
         rows = self.shape[0] if len(self.shape) > 1 and self.signature.structure is not Structure.OPAQUE else None
@@ -126,7 +134,7 @@ class Forward:
             yield [one[part] for one in results], Expected(self.task.reference, arguments, torch.float32)
 
 
-def _compare(parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: torch.dtype, judge: bool) -> Comparison:
+def compare_parts(parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: torch.dtype, judge: bool) -> Comparison:
     norms: dict[int, tuple[float, float]] = {}
     for results, expected in parts:
         if [one.shape for one in results] != [one.shape for one in expected.own]:
@@ -163,16 +171,17 @@ class Training(Forward):
         self.inputs = list(map(_as_leaf, self.inputs))
         with torch.enable_grad():
             results = self._results()
-        self._incoming = {
-            place: self.random(one.shape, one.dtype) for place, one in enumerate(results) if one.requires_grad
-        }
+        self._incoming = {place: self._gradient_for(one) for place, one in enumerate(results) if one.requires_grad}
         if not self._incoming:
             raise ValueError(f"{self.task.name} has no gradient, so its training cannot be timed")
         trained = self.signature.bytes_read(
             [value if getattr(value, "requires_grad", False) else None for value in self.inputs]
         )
-        written = sum(one.nbytes for one in (*results, *self._incoming.values()))
+        written = sum(one.nbytes for one in results) + sum(map(span, self._incoming.values()))
         return 2 * self.signature.bytes_read(self.inputs) + trained + written
+
+    def _gradient_for(self, result: Tensor) -> Tensor:
+        return self.random(result.shape, result.dtype)
 
     def bind(self, contender: Contender) -> Call:
         return functools.partial(self._gradients, contender, self.inputs, list(self._incoming.values()))
@@ -202,7 +211,11 @@ class Model(Forward):
     """The task's whole model, without gradients. A contender is a class with the model's constructor."""
 
     name = "model"
-    shapes = [(batch, tasks.MODEL_WIDTH) for batch in (16, 64, 256, 512, tasks.MODEL_BATCH)]
+    shapes = [(batch, tasks.MODEL_WIDTH) for batch in (1, 4, 5, 8, 16, 32, 64, 128, 256, 512, tasks.MODEL_BATCH)]
+
+    @staticmethod
+    def suits(task: tasks.Task) -> bool:
+        return task.model is not None
 
     def _make_inputs(self) -> list[Any]:
         assert self.task.model
@@ -221,13 +234,16 @@ class Model(Forward):
     def bind(self, contender: Contender) -> Call:
         model = self._build(contender)
         model.load_state_dict(self._reference.state_dict())
+        return self._call(model)
+
+    def _call(self, model: Any) -> Call:
         return super().bind(model)
 
     def eager(self) -> Call:
-        return super().bind(self._reference)
+        return self._call(self._reference)
 
     def compiled(self) -> Call:
-        return super().bind(torch.compile(self._reference, fullgraph=True, dynamic=False))
+        return self._call(torch.compile(self._reference, fullgraph=True, dynamic=False))
 
     def copy(self) -> None:
         return None  # arithmetic is the limit here, not memory
@@ -242,7 +258,7 @@ class Model(Forward):
             return Comparison(False, None)
         expected = Expected(reference, [self.x, *state.values()], torch.float64)
         # A model may trade digits for speed, down to bfloat16's; the error shows how many.
-        return _compare([([output], expected)], torch.bfloat16, judge)
+        return compare_parts([([output], expected)], torch.bfloat16, judge)
 
 
 class Given(Forward):
@@ -256,6 +272,3 @@ class Given(Forward):
 
     def copy(self) -> None:
         return None  # nothing says that memory is the limit
-
-
-WORKLOADS: dict[str, type[Forward]] = {kind.name: kind for kind in (Forward, Training, Model)}

@@ -21,6 +21,7 @@
 #include "emulator/device_math.h"
 #include "emulator/entry.h"
 #include "emulator/launch.h"
+#include "emulator/mma.h"
 #include "emulator/runtime_api.h"
 #include "emulator/vectors.h"
 

@@ -9,7 +9,6 @@ from .work import Work
 _SMALL = "The work is over almost as soon as it is launched: give it a larger tensor, or fuse it with its neighbours."
 _WIDER = "let each thread load 16 bytes at once, or several elements before it uses the first"
 _FOR_UNIT = {
-    "float64": "The unit for double precision is the busiest: if float is enough, write constants as 0.5f.",
     "special": "The unit for exp, sin, division and conversions is the busiest: use fewer of those for each element.",
     "shared memory": "Shared or local memory is the busiest: look for bank conflicts, or a variable array index.",
 }
@@ -17,6 +16,14 @@ _FOR_UNIT = {
 
 def to_fuse(launches: int) -> str:
     return f"Fuse its {launches} launches if you can, so that what they hand each other never goes through memory."
+
+
+def to_cover(share: float) -> str:
+    part = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    return (
+        f"It touches {part} of its tensors, and the time is for that part alone. If it should do them whole, "
+        "check that the index uses blockIdx, and that the grid or a loop reaches the last element."
+    )
 
 
 def for_operator(name: str, limit: str) -> str:
@@ -41,7 +48,7 @@ def for_kernel(work: Work, found: Prediction, card: Card) -> str:
         idle = work.idle_blocks / (work.blocks + work.idle_blocks)
         return f"About {idle:.0%} of its blocks find nothing to do: launch fewer."
     if limit == model.MEMORY:
-        return "Memory is kept busy, so only moving fewer bytes can gain much: fuse kernels, or store 16-bit numbers."
+        return "Memory is kept busy, so only moving fewer bytes can gain much: fuse kernels, or use a smaller dtype."
     if limit == model.WASTE:
         return _for_waste(work)
     if limit == model.BLOCKS:
@@ -57,10 +64,12 @@ def for_kernel(work: Work, found: Prediction, card: Card) -> str:
         return f"Its warps spend most of their time waiting for a load: {_WIDER}."
     each = work.instructions["all"] / work.blocks / work.sample.warps_of_block
     if work.threads % 32 and work.threads < 64:
-        return f"A warp costs the same with {work.threads % 32} of its 32 lanes at work: use 256 threads a block."
+        return f"A warp costs the same with {work.threads % 32} of its 32 threads at work: use 256 threads a block."
+    if work.instructions.get("float64", 0) > work.instructions["all"] / 20:
+        return "It computes in double precision, which takes longer: if float is enough, write constants as 0.5f."
     usual = (
-        f"A warp runs {each:,.0f} instructions, with every branch that any of its lanes takes: "
-        "try cheaper functions, such as __expf, and fewer divisions."
+        f"A warp runs {each:,.0f} instructions, with every branch that any of its threads takes: "
+        "try fewer divisions, and the card's rougher functions, such as __expf for expf."
     )
     return _FOR_UNIT.get(found.busiest_unit or "", usual)
 
@@ -68,11 +77,17 @@ def for_kernel(work: Work, found: Prediction, card: Card) -> str:
 def _for_waste(work: Work) -> str:
     worst = max(work.streams, key=lambda one: one.passed_on.sectors * SECTOR - one.useful_bytes)
     used, verb = worst.asked.bytes / SECTOR / worst.asked.sectors, "stores" if worst.is_write else "loads"
-    if used > 0.9:
-        return f"Its {verb} come back to the same memory, or jump far: let a block work on one stretch, once."
-    return (
-        f"Its {verb} use {used:.0%} of each sector that they touch: give neighbouring threads neighbouring addresses."
-    )
+    # 32 neighbours of `width` bytes fill `width` sectors, and one more if they start off a boundary.
+    is_spread = worst.asked.sectors / worst.asked.owners > worst.width + 1
+    if used < 0.9 and is_spread:
+        cure = "give neighbouring threads neighbouring addresses"
+        return f"Its {verb} use {used:.0%} of each sector that they touch: {cure}."
+    if used < 0.75 and worst.is_write:
+        return f"Only some threads of a warp store, and fill {used:.0%} of each sector: let every thread store."
+    most = max(work.streams, key=lambda one: one.asked.bytes)
+    if (times := most.asked.bytes / most.useful_bytes) > 1.5:
+        return f"It goes over the same memory {times:.0f} times: keep the values in variables or in shared memory."
+    return f"Its {verb} are short pieces that lie far apart: let a block work on one unbroken stretch."
 
 
 def _for_occupancy(work: Work, found: Prediction, card: Card) -> str:

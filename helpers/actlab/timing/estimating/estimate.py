@@ -53,6 +53,11 @@ class Estimate:
     notes: tuple[str, ...]
     recorded_ms: float | None  # where this very call was measured on the card
     fingerprint: str
+    covered: float = 1  # the share of its tensors that its kernels touch
+
+    @property
+    def is_partial(self) -> bool:
+        return self.covered < 0.6  # a sample of blocks can be some way off
 
     @property
     def ms(self) -> float:
@@ -83,6 +88,8 @@ class Estimate:
 
     @property
     def advice(self) -> str:
+        if self.is_partial:
+            return advice.to_cover(self.covered)
         if self.limit in (model.MEMORY, model.LAUNCH) and len(self.parts) > 1 and self.ms > 1.3 * self.copy_ms:
             return advice.to_fuse(len(self.parts))
         return self._longest.advice
@@ -93,18 +100,23 @@ class Estimate:
         for one in self.parts:
             times[str(one)].append(one.ms)
         lines = [
-            text + f"; {len(each)} times" * (len(each) > 1) + f"; {sum(each):.3g} ms" * (len(self.parts) > 1)
+            text + f"; {len(each)} times" * (len(each) > 1) + f"; {in_digits(sum(each))} ms" * (len(self.parts) > 1)
             for text, each in times.items()
         ]
         return [*lines, *self.notes]
 
     def __repr__(self) -> str:
         lines = [
-            f"{self.name}: an estimated {self.ms:.3g} ms on the {self.card}, against a copy's {self.copy_ms:.3g}.",
+            f"{self.name}: an estimated {in_digits(self.ms)} ms on the {self.card}, "
+            f"against a copy's {in_digits(self.copy_ms)}.",
             *([f"Measured on that card, and recorded: {self.recorded_ms:.3g} ms."] if self.recorded_ms else []),
             f"Limit: {self.limit}. {self.advice}",
         ]
         return printable("\n".join([*lines, *self.details]))
+
+
+def in_digits(ms: float) -> str:
+    return f"{ms:.3g}" if ms < 999 else f"{ms:,.0f}"
 
 
 def _percent(share: float) -> str:
@@ -127,7 +139,8 @@ def estimate_call(
     copy = copy_ms(*_bytes_that_must_move(calls, counted), chosen)
     fingerprint = _fingerprint(calls)
     name = name or (counted[0].name if len(counted) == 1 else "the function")
-    return Estimate(name, chosen.name, parts, copy, _notes(counted), chosen.recorded_ms.get(fingerprint), fingerprint)
+    recorded = chosen.recorded_ms.get(fingerprint)
+    return Estimate(name, chosen.name, parts, copy, _notes(counted), recorded, fingerprint, _covered(counted))
 
 
 def count(calls: Calls, sizes: Sizes) -> list[Work | TorchOperator]:
@@ -204,6 +217,16 @@ def _bytes_that_must_move(calls: Calls, counted: Sequence[Work | TorchOperator])
                 (written if is_write else read)[tensor] += size
     first, second = (sum(min(size, tensor.size) for tensor, size in sizes.items()) for sizes in (read, written))
     return first, second
+
+
+def _covered(counted: Sequence[Work | TorchOperator]) -> float:
+    """Of the tensor that is touched most fully. Small ones that are only read, such as a bias, do not count."""
+    streams = [stream for one in counted if isinstance(one, Work) for stream in one.streams]
+    largest = max((one.tensor.size for one in streams), default=0)
+    shares: dict[tuple[StandIn, bool], float] = collections.defaultdict(float)
+    for one in (one for one in streams if one.is_write or one.tensor.size > largest / 64):
+        shares[one.tensor, one.is_write] += one.reach / one.tensor.size
+    return min(1, max(shares.values(), default=1))
 
 
 def _notes(counted: Sequence[Work | TorchOperator]) -> tuple[str, ...]:

@@ -45,6 +45,8 @@ class Stream:
     distinct: Footprint  # counted once for each block
     held_lines: float  # that a block has touched and will touch again, on average
     fetches: dict[int, Array]  # by step, the warps that touch a sector which their block has not
+    width: float  # the bytes of one thread's access, on average
+    reach: float  # the bytes of the tensor that the whole grid gets to
     shared: float = 0  # the share of a block's pairs that blocks just before it have touched
 
     @property
@@ -141,7 +143,11 @@ def _stream(sample: Sample, tensor: StandIn, is_write: bool, touches: _Touches) 
     else:
         firsts = touches.rows(by_block.earliest(SECTOR))
         passed_on = _requests(firsts, firsts.step).footprint()
-    return Stream(tensor, is_write, asked, passed_on, by_block.footprint(), float(held), fetches)
+    distinct, width = by_block.footprint(), float(touches.size.mean())
+    places, blocks = len(np.unique(touches.offset)), len(np.unique(touches.warp // sample.warps_of_block))
+    all_blocks_alike = blocks > 1 and places * blocks == len(by_block.starts(1))
+    reach = places * width if all_blocks_alike else distinct.bytes
+    return Stream(tensor, is_write, asked, passed_on, distinct, float(held), fetches, width, reach)
 
 
 def _requests(touches: _Touches, steps: Array) -> _ByOwner:
