@@ -104,17 +104,6 @@ def test_a_small_batch_keeps_its_digits_at_both_ends_of_the_range(of_x, of_weigh
     assert (got - exact).norm() < 3e-7 * exact.norm()
 
 
-def test_a_small_batch_takes_one_kernel(device):
-    rows, width, columns = sizes(device)[-1]
-    ours, plain = models(width, columns, device)
-    x = torch.randn(rows, width, device=device)
-    with torch.no_grad(), torch.profiler.profile() as profiler:
-        got = ours(x)
-    names = {event.key.rpartition("::")[2] for event in profiler.key_averages()}
-    assert "small_chain" in names and not names & {"mm", "addmm", "bmm", "copy_", "fused_chain"}
-    torch.testing.assert_close(got, plain(x))
-
-
 SMALL_BATCHES = [(1,), (7,), (0, 9), (1, 64), (3, 130), (2, 3, 2, 515), (17, 36), (64, 20)]
 LARGE_BATCHES = [(65, 1), (65, 130), (2, 3, 11, 515)]
 

@@ -20,10 +20,8 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     if not x.is_cuda:
         return True
     rows, (columns, width) = x.numel() // x.shape[-1], weight.shape
-    if rows <= SMALL_BATCH:
-        is_large = columns >= 4096  # fewer make too few blocks to fill the card
-    else:
-        is_large = columns >= 256 and rows * columns * width >= 1 << 33
+    # In a small batch, fewer columns make too few blocks to fill the card.
+    is_large = columns >= 4096 if rows <= SMALL_BATCH else columns >= 256 and rows * columns * width >= 1 << 33
     pays_for_copy = weight.is_contiguous() or rows >= 256
     # On other cards, three float16 products with float32 sums take longer than one in float32.
     capability = torch.cuda.get_device_capability(x.device)

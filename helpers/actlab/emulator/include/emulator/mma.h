@@ -15,7 +15,8 @@ __attribute__((no_sanitize("thread"), noinline)) inline void mma(float* d, const
     return emulator_meet_warp(~0u, bits & 0xffffe000ffffe000);
   };
   const Exchange left[] = {share(a), share(a + 2)}, right = share(b);
-  if (right.lanes != ~0u) emulator_trap("called mma in a warp that lacks some of its 32 lanes");
+  if (right.lanes != ~0u)
+    emulator_trap("called mma without all 32 lanes of its warp: is the block too small, or the call inside an if?");
   const Position& at = emulator_position;
   const int lane = (at.thread.x + at.block_size.x * (at.thread.y + at.block_size.y * at.thread.z)) % 32;
   for (int place = 0; place < 4; ++place) {
@@ -28,7 +29,8 @@ __attribute__((no_sanitize("thread"), noinline)) inline void mma(float* d, const
     }
     // Tensor cores cut a sum off where float32 would round it.
     const float nearest = float(sum);
-    d[place] = std::isfinite(nearest) && __builtin_fabs(nearest) > __builtin_fabs(sum) ? __builtin_nextafterf(nearest, 0) : nearest;
+    const bool was_rounded_up = std::isfinite(nearest) && __builtin_fabs(nearest) > __builtin_fabs(sum);
+    d[place] = was_rounded_up ? __builtin_nextafterf(nearest, 0) : nearest;
   }
 }
 
