@@ -18,9 +18,10 @@ struct Linear {
 };
 
 // A warp takes M tiles of 16 features and N tiles of 8 rows. A block has Across such warps
-// side by side, and Deep of each, which share the width between them.
-template <int M_, int N_, int Across_, int Deep_>
+// side by side, and Deep of each, which share the width between them. Sums are kept as Total.
+template <int M_, int N_, int Across_, int Deep_, class Total_ = float>
 struct Tiling {
+  using Total = Total_;
   static constexpr int M = M_, N = N_, Across = Across_, Deep = Deep_;
   static constexpr int features = 16 * M * Across, rows = 8 * N, threads = 32 * Across * Deep;
 };
@@ -33,7 +34,8 @@ struct Terms {
 
 // 16 terms of one tile's sums. Tensor cores cut digits off as they add, so the small products
 // go first, and the running total is kept outside them.
-__device__ inline void add_tile(float (&total)[4], const Halves<4> (&a)[2], const Halves<2> (&b)[2]) {
+template <class Total>
+__device__ void add_tile(Total (&total)[4], const Halves<4> (&a)[2], const Halves<2> (&b)[2]) {
   float sum[4] = {};
   for (int step = 0; step < 2; ++step) {
     mma(sum, a[step].high, b[step].low);
@@ -43,8 +45,8 @@ __device__ inline void add_tile(float (&total)[4], const Halves<4> (&a)[2], cons
   for (int i = 0; i < 4; ++i) total[i] += sum[i];
 }
 
-template <int M, int N>
-__device__ void add_products(const Terms<M, N>& terms, float (&totals)[M][N][4]) {
+template <int M, int N, class Total>
+__device__ void add_products(const Terms<M, N>& terms, Total (&totals)[M][N][4]) {
   Halves<2> b[N][2];
 #pragma unroll
   for (int i = 0; i < 4 * N; ++i) b[i / 4][i % 4 / 2].set(i % 2, terms.x[i / 4].value[i % 4]);
@@ -91,7 +93,8 @@ __global__ void __launch_bounds__(T::threads) small_batch_kernel(Linear p, Finis
     return terms;
   };
 
-  float totals[M][N][4] = {};
+  using Total = typename T::Total;
+  Total totals[M][N][4] = {};
   int64_t k = 16 * deep;
   const auto whole = [&](const float* row) { return widen(load_pack<4>(row + k)); };
   if (k < p.packed_width) {
@@ -112,7 +115,7 @@ __global__ void __launch_bounds__(T::threads) small_batch_kernel(Linear p, Finis
   for (; k < p.width; k += stride) add_products(gather(with_zeros), totals);
 
   // The warps meet in shared memory, one tile of rows at a time.
-  __shared__ float sums[T::Deep][8][T::features + 4];
+  __shared__ Total sums[T::Deep][8][T::features + 4];
 #pragma unroll
   for (int n = 0; n < N; ++n) {
 #pragma unroll
@@ -125,9 +128,9 @@ __global__ void __launch_bounds__(T::threads) small_batch_kernel(Linear p, Finis
       const int own_row = i / T::features, own_feature = i % T::features;
       const int64_t row = first_row + 8 * n + own_row, feature = first_feature + own_feature;
       if (row >= p.rows || feature >= p.features) continue;
-      float sum = 0.0f;
-      for (int other = 0; other < T::Deep; ++other) sum += sums[other][own_row][own_feature];
-      sum /= Halves<4>::scale * Halves<4>::scale;
+      Total total = 0;
+      for (int other = 0; other < T::Deep; ++other) total += sums[other][own_row][own_feature];
+      const float sum = total / (Halves<4>::scale * Halves<4>::scale);
       p.y[row * p.features + feature] = finish(fabsf(sum) <= FLT_MAX ? sum : plain_sum(p, row, feature), feature);
     }
     __syncthreads();

@@ -212,8 +212,9 @@ Tensor small_batch(const Tensor& x_input, const Tensor& weight_input, const Tens
     actlab::small_batch_kernel<T><<<blocks, T::threads, 0, current_stream(y)>>>(
         linear, BiasAndChain{elements<float>(bias), add_value, add_step});
   };
-  // The fastest of those tried at 8192 x 8192.
-  if (rows <= 8) launch(actlab::Tiling<1, 1, 1, 8>{});
+  // The fastest of those tried at 8192 x 8192. With very few rows cuBLAS is more accurate than
+  // otherwise, and we have time to spare for sums in double.
+  if (rows <= 8) launch(actlab::Tiling<1, 1, 1, 8, double>{});
   else if (rows <= 16) launch(actlab::Tiling<2, 2, 1, 8>{});
   else if (rows <= 32) launch(actlab::Tiling<4, 4, 1, 8>{});
   else launch(actlab::Tiling<2, 8, 2, 4>{});

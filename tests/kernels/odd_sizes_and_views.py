@@ -24,7 +24,7 @@ for task in TASKS.values():
             getattr(ops, task.name)(*(one.detach().requires_grad_() for one in arguments)).sum().backward()
 
 ops = actlab.load("tensor_cores")
-for rows, width, columns in [(1, 1, 1), (3, 1025, 7), (5, 256, 33)]:
+for rows, width, columns in [(1, 1, 1), (3, 1025, 7), (5, 256, 33), (13, 148, 17), (31, 132, 65), (63, 259, 70)]:
     x, weight = torch.randn(width, rows, device="cuda").T, torch.randn(columns, width, device="cuda")
     halves = split_product.split(ops, weight, is_weight=True)
     split_product.split_linear(ops, x, halves, weight[:, 0], weight[:, -1])

@@ -88,8 +88,9 @@ def test_any_view_with_any_gradient_gives_pytorchs_results(task, dtype, device):
         for kind, (grad_y, got) in gradients_of(y, leaves).items():
             right = torch.autograd.grad(wanted, exact, grad_y.double(), retain_graph=True)
             assert_rounds_to(got[0], right[0], f"{name}, gradient {kind}")
-            for own, other in zip(got[1:], right[1:], strict=True):  # a sum, whose terms may cancel
-                assert (own - other).norm() <= 8 * torch.finfo(dtype).eps * other.norm(), (name, kind)
+            for own, other in zip(got[1:], right[1:], strict=True):
+                terms = right[0].abs().sum_to_size(other.shape)  # which may cancel, while their rounding does not
+                assert (own - other).norm() <= 2 * torch.finfo(dtype).eps * terms.norm(), (name, kind)
 
 
 @each_task

@@ -220,7 +220,7 @@ def test_the_state_dict_is_the_plain_one_and_the_keyword_is_off_by_default():
 
 
 def test_the_default_path_keeps_the_bias_from_cublas_unless_a_hook_watches_the_layer(device):
-    model, x = actlab.nn.FusedChain(16, 8, (8,)).to(device), torch.randn(3, 16, device=device)
+    model, x = actlab.nn.FusedChain(16, 8, (8,)).to(device), torch.randn(8, 16, device=device)
     with torch.profiler.profile() as profiler:
         got = model(x)
     assert {"aten::mm", "aten::addmm"} & {event.key for event in profiler.key_averages()} == {"aten::mm"}

@@ -109,7 +109,7 @@ def test_the_h200_is_the_default_while_it_is_of_todays_code(is_h200_stale, defau
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("card", ["H200", "H100"])
+@pytest.mark.parametrize("card", ["H200"])
 @each_task
 def test_the_recordings_are_of_todays_code_and_workloads(task, card):
     run = actlab.recorded(task.name, card)

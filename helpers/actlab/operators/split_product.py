@@ -42,7 +42,8 @@ def linear(ops: Any, x: Tensor, weight: Tensor, bias: Tensor, add_value: Tensor 
 def slice_length(width: int, outputs: int = 1 << 23) -> int:
     """Tensor cores truncate as they add, so their error grows with a sum's length, and float32's only
     with its root. Slices of at most 11.4 root(width) terms keep the first below the second."""
-    longest = 1 << int(math.log2(11.4 * math.sqrt(width)))
+    # cuBLAS may cut a float32 sum into a few parts, so a middling width gets at least eight slices.
+    longest = 1 << int(math.log2(min(11.4 * math.sqrt(width), max(256, width / 8))))
     # With few outputs cuBLAS cuts its float32 sums too, and is the more accurate for it.
     return max(64, longest >> sum(outputs < 1 << power for power in (19, 21, 23)))
 

@@ -13,6 +13,7 @@ from .operator import Operator
 from .packaged import fused_chain, packaged
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_FEW_ROWS = 5  # up to here, cuBLAS is faster with a bias than without
 
 
 def is_plain_linear(layer: torch.nn.Module) -> bool:
@@ -26,8 +27,10 @@ def is_plain_linear(layer: torch.nn.Module) -> bool:
 def plain_chain(x: Tensor, weight: Tensor, bias: Tensor | None, add_value: Tensor) -> Tensor:
     """cuBLAS picks a slower float32 kernel when it is given a bias, so the chain's kernel adds that."""
     is_cast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
-    if bias is None or is_cast or not bias.dtype == add_value.dtype == torch.float32:
-        return fused_chain(F.linear(x, weight, bias), add_value)  # a 16-bit sum would round differently
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    is_few = not is_traced and x.numel() <= _FEW_ROWS * weight.shape[-1]
+    if bias is None or is_cast or is_few or not bias.dtype == add_value.dtype == torch.float32:
+        return fused_chain(F.linear(x, weight, bias), add_value)  # in 16 bits, the other sum would round differently
     return fused_chain(F.linear(x, weight), bias + add_value)
 
 
