@@ -21,7 +21,8 @@ __device__ inline void mma(float (&d)[4], const float (&a)[4], const float (&b)[
 #else
 
 // For the emulator and for older cards: the same sums, from values that the lanes hand each other.
-__device__ inline void mma(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
+// Inlined at every call, it would take minutes to compile.
+__device__ __attribute__((noinline)) inline void mma(float (&d)[4], const float (&a)[4], const float (&b)[2]) {
 #ifdef EMULATOR_ARCH
   emulator::mma(d, a, b);  // many times quicker there than 32 shuffles
 #else
@@ -29,6 +30,7 @@ __device__ inline void mma(float (&d)[4], const float (&a)[4], const float (&b)[
     return __uint_as_float(__shfl_sync(0xffffffff, __float_as_uint(value), lane) & 0xffffe000);
   };
   const int lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
+#pragma unroll 1
   for (int k = 0; k < 8; ++k) {
     for (int place = 0; place < 4; ++place) {
       const int column = lane % 4 * 2 + place % 2;
