@@ -19,7 +19,9 @@ from .cards import accuracy
 
 
 def update_docs() -> None:
-    _fill("README.md", _headline([recorded(name) for name in tasks.TASKS]))
+    # One card for the whole table: that of the model, whose run depends on the most code.
+    card = recorded("fused_chain").provenance.card
+    _fill("README.md", _headline([recorded(name, card) for name in tasks.TASKS]))
     _fill("docs/benchmarks.md", "\n\n".join([*card_sections(), _own_code_section()]))
     (header, *rows), figure = accuracy.table_and_figure()
     _fill("docs/benchmarks.md", _table(header, rows), "make record, estimates")
@@ -151,6 +153,7 @@ def _model_by_batch(run: Results) -> list[str]:
 
 def _card_section(runs: list[Results]) -> str:
     parts = [f"### {runs[0].provenance.card}", _setting(runs[0])]
+    parts += [f"Code that {run.task}'s run depends on has changed since." for run in runs[1:] if run.is_stale]
     for workload, title in (("forward", "Forward"), ("training", "Forward and backward")):
         groups = [(run, dtype) for run in runs for kind, dtype in run.groups() if kind == workload]
         rows = []
