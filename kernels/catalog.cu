@@ -1,5 +1,5 @@
 // Five more activations, each from its formula alone: examples to copy from. All have PyTorch's default parameters.
-#include "activation.cuh"
+#include "elementwise.cuh"
 
 // x times the chance that a normal random number is below it. 1 + erf(...) would lose the digits of a small chance.
 template <class Real>

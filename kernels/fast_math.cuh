@@ -2,9 +2,9 @@
 // Each has a double overload that calls the library.
 #pragma once
 
-#include "intrinsics.cuh"
+#include "detail/instructions.cuh"
 
-__device__ inline float fast_exp(float x) { return exp2_approx(x * 1.44269504f); }
+__device__ inline float fast_exp(float x) { return actlab::exp2_approx(x * 1.44269504f); }
 __device__ inline double fast_exp(double x) { return exp(x); }
 
 // exp(x) - 1 for x <= 0. Near zero the subtraction would cancel, so a short series takes over.
@@ -15,13 +15,13 @@ __device__ inline float fast_expm1(float x) {
 __device__ inline double fast_expm1(double x) { return expm1(x); }
 
 // Exactly 0 from x = -88 down, where the reciprocal falls below 2^-126 and is flushed.
-__device__ inline float fast_sigmoid(float x) { return reciprocal_approx(1.0f + fast_exp(-x)); }
+__device__ inline float fast_sigmoid(float x) { return actlab::reciprocal_approx(1.0f + fast_exp(-x)); }
 __device__ inline double fast_sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 __device__ inline float fast_tanh(float x) {
   const float square = x * x;
   const float series = x * (1.0f + square * (-1.0f / 3 + square * (2.0f / 15)));
-  const float elsewhere = 1.0f - 2.0f * reciprocal_approx(1.0f + fast_exp(2.0f * x));
+  const float elsewhere = 1.0f - 2.0f * actlab::reciprocal_approx(1.0f + fast_exp(2.0f * x));
   return fabsf(x) < 0.125f ? series : elsewhere;
 }
 __device__ inline double fast_tanh(double x) { return tanh(x); }

@@ -1,5 +1,5 @@
 // The gates of a transformer's MLP: y = activation(gate) * up, where gate and up are often two halves of one matrix.
-#include "activation.cuh"
+#include "elementwise.cuh"
 
 // One thread, one element. It reads two numbers and writes one.
 __global__ void swiglu_naive_kernel(const float* gate, const float* up, float* y, int64_t n) {

@@ -1,9 +1,8 @@
 // Leaky ReLU: y = x above zero, else negative_slope * x.
 #include <cfloat>
 
+#include "detail/signs.cuh"
 #include "elementwise.cuh"
-#include "sign_mask.cuh"
-#include "sign_views.cuh"
 
 __global__ void leaky_relu_naive_kernel(const float* x, float* y, int64_t n, float slope) {
   const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -32,7 +31,7 @@ struct Slope {
   float rounded;
   bool fits_float;
 
-  explicit Slope(double slope) : exact(slope), rounded(slope), fits_float(slope == 0 || std::isnormal(rounded)) {
+  Slope(double slope) : exact(slope), rounded(slope), fits_float(slope == 0 || std::isnormal(rounded)) {
     REQUIRE(std::isfinite(slope), "expected a finite negative_slope, got " + number_name(slope));
   }
   __device__ __noinline__ static float in_double(double slope, float x) { return float(slope * x); }
@@ -47,10 +46,6 @@ struct LeakyRelu {
   __device__ Real operator()(Real x) const { return x > 0 ? x : slope * x; }
 };
 
-Tensor leaky_relu(Tensor x, double negative_slope) {
-  return elementwise(LeakyRelu{Slope(negative_slope)}, x);
-}
-
 struct LeakyReluGradient {
   Slope slope;
 
@@ -58,31 +53,6 @@ struct LeakyReluGradient {
   __device__ Real operator()(Real grad_y, bool positive) const { return positive ? grad_y : slope * grad_y; }
 };
 
-std::tuple<Tensor, Tensor> leaky_relu_with_signs(Tensor x, double negative_slope) {
-  return elementwise_saving_signs(LeakyRelu{Slope(negative_slope)}, x);
-}
-
-Tensor leaky_relu_backward(Tensor grad_y, Tensor signs, double negative_slope) {
-  return elementwise_using_signs(LeakyReluGradient{Slope(negative_slope)}, grad_y, signs);
-}
-
-// For what real models bring: a gradient with any strides, and inplace=True.
-Tensor leaky_relu_backward_strided(Tensor grad_y, Tensor signs, double negative_slope) {
-  return actlab::map_using_signs(LeakyReluGradient{Slope(negative_slope)}, grad_y, signs);
-}
-
-Tensor leaky_relu_in_place(Tensor x, double negative_slope) {
-  return actlab::map_in_place(LeakyRelu{Slope(negative_slope)}, x);
-}
-
-Tensor leaky_relu_in_place_with_signs(Tensor x, double negative_slope) {
-  return actlab::map_saving_signs(LeakyRelu{Slope(negative_slope)}, x, x);
-}
-
 ACTLAB_OPERATOR(leaky_relu_naive, "(Tensor x, float negative_slope=0.01, int block_size=256) -> Tensor")
-ACTLAB_OPERATOR(leaky_relu, "(Tensor x, float negative_slope=0.01) -> Tensor")
-ACTLAB_OPERATOR(leaky_relu_with_signs, "(Tensor x, float negative_slope=0.01) -> (Tensor, Tensor)")
-ACTLAB_OPERATOR(leaky_relu_backward, "(Tensor grad_y, Tensor signs, float negative_slope=0.01) -> Tensor")
-ACTLAB_OPERATOR(leaky_relu_backward_strided, "(Tensor grad_y, Tensor signs, float negative_slope=0.01) -> Tensor")
-ACTLAB_OPERATOR(leaky_relu_in_place, "(Tensor(a!) x, float negative_slope=0.01) -> Tensor(a!)")
-ACTLAB_OPERATOR(leaky_relu_in_place_with_signs, "(Tensor(a!) x, float negative_slope=0.01) -> Tensor")
+ACTLAB_ELEMENTWISE_WITH_SIGNS(leaky_relu, "(Tensor x, float negative_slope=0.01) -> Tensor", LeakyRelu,
+                              LeakyReluGradient)

@@ -3,7 +3,7 @@
 // Value{} must be the one that changes nothing, as 0 is in a sum.
 #pragma once
 
-#include "cluster.cuh"
+#include "detail/instructions.cuh"
 #include "packs.cuh"
 
 namespace actlab {

@@ -1,7 +1,6 @@
 // SELU: y = scale * x above zero, else scale * alpha * (exp(x) - 1).
 #include "elementwise.cuh"
 #include "fast_math.cuh"
-#include "views.cuh"
 
 constexpr double selu_scale = 1.0507009873554805;
 constexpr double selu_alpha = 1.6732632423543772;
@@ -41,8 +40,6 @@ struct Selu {
   }
 };
 
-Tensor selu(Tensor x) { return elementwise(Selu{}, x); }
-
 struct SeluGradient {
   template <class Real>
   __device__ Real operator()(Real grad_y, Real x) const {
@@ -51,15 +48,5 @@ struct SeluGradient {
   }
 };
 
-Tensor selu_backward(Tensor grad_y, Tensor x) { return elementwise_backward(SeluGradient{}, grad_y, x); }
-
-// For what real models bring: a gradient with any strides, and inplace=True.
-Tensor selu_backward_strided(Tensor grad_y, Tensor x) { return actlab::map_gradient(SeluGradient{}, grad_y, x); }
-
-Tensor selu_in_place(Tensor x) { return actlab::map_in_place(Selu{}, x); }
-
 ACTLAB_OPERATOR(selu_naive, "(Tensor x) -> Tensor")
-ACTLAB_OPERATOR(selu, "(Tensor x) -> Tensor")
-ACTLAB_OPERATOR(selu_backward, "(Tensor grad_y, Tensor x) -> Tensor")
-ACTLAB_OPERATOR(selu_backward_strided, "(Tensor grad_y, Tensor x) -> Tensor")
-ACTLAB_OPERATOR(selu_in_place, "(Tensor(a!) x) -> Tensor(a!)")
+ACTLAB_ELEMENTWISE(selu, "(Tensor x) -> Tensor", Selu, SeluGradient)

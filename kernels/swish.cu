@@ -1,7 +1,6 @@
 // Swish: y = x * sigmoid(x) = x / (1 + exp(-x)).
 #include "elementwise.cuh"
 #include "fast_math.cuh"
-#include "views.cuh"
 
 // exp(89) overflows a float, so the exponent is clamped at 88. Past the clamp the quotient would
 // grow with x, while the true value is below 1e-36: answer 0 there.
@@ -57,8 +56,6 @@ struct Swish {
   __device__ double operator()(double x) const { return x * fast_sigmoid(x); }
 };
 
-Tensor swish(Tensor x) { return elementwise(Swish{}, x); }
-
 // The sigmoid is computed again from x: that is cheaper than storing it and reading it back.
 struct SwishGradient {
   template <class Real>
@@ -68,16 +65,9 @@ struct SwishGradient {
   }
 };
 
-Tensor swish_backward(Tensor grad_y, Tensor x) { return elementwise_backward(SwishGradient{}, grad_y, x); }
-
-// For what real models bring: a gradient with any strides, and inplace=True.
-Tensor swish_backward_strided(Tensor grad_y, Tensor x) { return actlab::map_gradient(SwishGradient{}, grad_y, x); }
-
-Tensor swish_in_place(Tensor x) { return actlab::map_in_place(Swish{}, x); }
-
 ACTLAB_OPERATOR(swish_naive, "(Tensor x) -> Tensor")
 ACTLAB_OPERATOR(swish_float4, "(Tensor x) -> Tensor")
-ACTLAB_OPERATOR(swish, "(Tensor x) -> Tensor")
-ACTLAB_OPERATOR(swish_backward, "(Tensor grad_y, Tensor x) -> Tensor")
-ACTLAB_OPERATOR(swish_backward_strided, "(Tensor grad_y, Tensor x) -> Tensor")
-ACTLAB_OPERATOR(swish_in_place, "(Tensor(a!) x) -> Tensor(a!)")
+
+// Registers swish(x), which is elementwise(Swish{}, x),
+// and swish_backward(grad_y, x), which is elementwise_backward(SwishGradient{}, grad_y, x).
+ACTLAB_ELEMENTWISE(swish, "(Tensor x) -> Tensor", Swish, SwishGradient)

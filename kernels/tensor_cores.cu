@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "allowance.cuh"
-#include "large_batch_kernel.cuh"
-#include "small_batch_kernel.cuh"
-#include "split_rows_kernel.cuh"
-#include "torch_glue.cuh"
+#include "detail/allowance.cuh"
+#include "detail/large_batch_kernel.cuh"
+#include "detail/registration.cuh"
+#include "detail/small_batch_kernel.cuh"
 
 Tensor new_matrix(const Tensor& like, ScalarType dtype, int64_t rows, int64_t columns) {
   const int64_t sizes[] = {rows, columns}, strides[] = {columns, 1};
@@ -25,7 +24,7 @@ Tensor row_major_float32(const Tensor& x, int64_t rank, const char* name) {
   REQUIRE(copy.is_contiguous(), "expected " + name + " to be contiguous");
   if (rank == 2 && is_dense(x)) {  // as backward's operands are
     const int64_t tiles = int64_t(blocks_for(x.size(0), 32)) * blocks_for(x.size(1), 32);
-    transpose_kernel<<<blocks_for(tiles, 1), 128, 0, current_stream(x)>>>(
+    actlab::transpose_kernel<<<blocks_for(tiles, 1), 128, 0, current_stream(x)>>>(
         elements<float>(x), elements<float>(copy), x.size(1), x.size(0));
   } else if (rank == 2) {
     TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), x.get(), 0));
@@ -42,7 +41,7 @@ std::tuple<Tensor, Tensor> split_rows(Tensor input, int64_t padded_rows, int64_t
   const Tensor exponents = new_vector(matrix, ScalarType::Int, padded_rows);
   if (padded_rows == 0) return {halves, exponents};
   const unsigned threads = 32 * std::clamp<int64_t>(width / 512, 1, 16);
-  split_rows_kernel<<<blocks_for(padded_rows, 1), threads, 0, current_stream(matrix)>>>(
+  actlab::split_rows_kernel<<<blocks_for(padded_rows, 1), threads, 0, current_stream(matrix)>>>(
       elements<float>(matrix), elements<__half>(halves), elements<int>(exponents), rows, width, padded_width,
       low_first, width % 4 == 0 && is_aligned(matrix.data_ptr()));
   return {halves, exponents};
@@ -55,7 +54,7 @@ struct Pieces {
   int64_t slices, rows, pitch;
 
   __device__ float product(int64_t row, int64_t column) const {
-    const float small = cross[row * pitch + column] / low_scale;
+    const float small = cross[row * pitch + column] / actlab::low_scale;
     float sum = 0.0f;
 #pragma unroll 8
     for (int64_t slice = 0; slice < slices; ++slice) sum += high[(slice * rows + row) * pitch + column];
@@ -167,7 +166,7 @@ Tensor large_batch(Tensor x, Tensor weight, Tensor bias, const float* add_value,
   const Layer layer(x, weight, bias, add_value, add_step, true);
   const actlab::Linear& p = layer.problem;
   if (layer.y.numel() == 0) return layer.y;
-  const int64_t padded_width = std::max<int64_t>(blocks_for(p.width, 128), 1) * 128;  // a turn of the deepest tiling
+  const int64_t padded_width = std::max<int64_t>(blocks_for(p.width, 128), 1) * 128;  // a step of the deepest tiling
   const auto [halves, exponents] = split_rows(layer.x, p.rows, padded_width, false);
   const actlab::SplitRows split{elements<uint4>(halves), elements<int>(exponents), padded_width / 8};
   const auto blocks = [&](auto tiling) {

@@ -6,7 +6,6 @@ import re
 
 import pytest
 
-from actlab.common.cpp_text import without_directives
 from actlab.compiler.source import Source
 from lessons import run_cell
 from maintenance.first_screen import picture_and_verdict
@@ -19,6 +18,8 @@ LAYERS = [
     {"__init__", "__main__", "cli", "notebook"},
     {"kernelbench"},
     {"plots"},
+    {"benchmarking"},
+    {"estimating"},
     {"timing"},
     {"checking"},
     {"tasks"},
@@ -29,8 +30,6 @@ LAYERS = [
     {"course"},
     {"common"},
 ]
-HOST_HEADERS = {"torch_glue", "schema_check", "elementwise", "broadcast", "broadcast_backward", "sign_mask"}
-HOST_HEADERS |= {"activation", "launch_loop", "layouts", "views", "sign_views", "broadcast_views", "rows"}
 
 
 def depth(name):
@@ -61,22 +60,28 @@ def test_imports_point_one_way():
 
 
 def test_no_header_is_included_in_a_circle():
-    files = [*ROOT.glob("kernels/*"), *PACKAGE.glob("emulator/runtime/*"), *PACKAGE.glob("emulator/include/**/*.h")]
+    files = [
+        *ROOT.glob("kernels/**/*.cu*"),
+        *PACKAGE.glob("emulator/runtime/*"),
+        *PACKAGE.glob("emulator/include/**/*.h"),
+    ]
     includes = {
-        path: {path.parent / name for name in re.findall(r'#include "(.*)"', path.read_text())} for path in files
+        path: {(path.parent / name).resolve() for name in re.findall(r'#include "(.*)"', path.read_text())}
+        for path in files
     }
     order = list(graphlib.TopologicalSorter(includes).static_order())
     assert order.index(PACKAGE / "emulator/runtime/memory.h") < order.index(PACKAGE / "emulator/runtime/launch.h")
 
 
-def test_device_headers_know_nothing_of_pytorch():
-    for path in ROOT.glob("kernels/*.cuh"):
-        source = Source.from_file(path)
-        if path.stem in HOST_HEADERS:
-            outside_macros = without_directives(source.files[path.name])
-            assert "__global__" not in outside_macros and "__device__" not in outside_macros
-        else:
-            assert not re.search("torch|Tensor", source.code), path.name
+@pytest.mark.parametrize("name", ["packs.cuh", "fast_math.cuh", "reduce.cuh", "mma.cuh", "chain.cuh"])
+def test_what_a_cell_of_kernels_may_include_knows_nothing_of_pytorch(name):
+    assert not re.search("torch|Tensor", Source.from_file(ROOT / "kernels" / name).code)
+
+
+def test_a_header_is_at_the_top_only_if_the_docs_or_a_lesson_name_it():
+    pages = [*ROOT.glob("notebooks/*.ipynb"), ROOT / "docs/helpers.md", ROOT / "docs/your_kernel.md"]
+    text = "".join(page.read_text("utf-8") for page in pages)
+    assert [path.name for path in ROOT.glob("kernels/*.cuh") if path.name not in text] == []
 
 
 @pytest.mark.slow

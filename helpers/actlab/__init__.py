@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import functional, nn
+from .benchmarking import benchmark
 from .checking.check import check
 from .common.shell import running_shell as _running_shell
 from .compiler.toolchain import device
 from .operators.library import load
-from .timing.benchmark import benchmark
 from .timing.recordings import recorded
 from .timing.results import Results
 

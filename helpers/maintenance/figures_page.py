@@ -157,7 +157,7 @@ def _beside_peers(card: str, file: str, title: str) -> list[str]:
         ]
         for (label, part), times in cases.items()
     ]
-    stale = " The kernels have changed since." * (record["kernels"] != packaged_source(file).fingerprint)
+    stale = " The kernels have changed since." * (record["kernels"] != packaged_source(file).used_fingerprint)
     return [
         f"{title}: speed in float32 / bfloat16, as a fraction of a copy's. With {record['setting']}.{stale}",
         _table(["", *names], rows),

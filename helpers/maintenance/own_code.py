@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from actlab.common.files import write_atomically
-from actlab.compiler.project import Project
+from actlab.compiler.project import of_source
 from actlab.compiler.source import Source
 from actlab.course import location
 from actlab.operators.library import library_for
@@ -31,7 +31,7 @@ _FORMULAS = {"x * sigmoid(x)": ["x"], "gate * sigmoid(gate) * up": ["gate", "up"
 
 def _edited(text: str, device: torch.device) -> Any:
     source = Source.from_text("cell", f"{text}\n// {uuid.uuid4()}", [location.PACKAGED / "kernels"])
-    return library_for(Project((source,)), device, checked=True)
+    return library_for(of_source(source), device, checked=True)
 
 
 def _from_edit_to_result(device: torch.device) -> float:

@@ -140,7 +140,7 @@ def record_peers(file: str) -> None:
     head = {
         "card": card,
         "setting": f"{versions}, {datetime.date.today()}",
-        "kernels": packaged_source(file).fingerprint,
+        "kernels": packaged_source(file).used_fingerprint,
     }
     lines = ",\n".join(map(json.dumps, rows))
     write_atomically(

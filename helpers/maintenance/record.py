@@ -13,8 +13,7 @@ from actlab import tasks
 from actlab.common.files import write_atomically
 from actlab.common.shell import RECORDING_ARGUMENT
 from actlab.compiler import toolchain
-from actlab.course import location
-from actlab.course.copies import add_released_hashes
+from actlab.course import location, releases
 from actlab.timing import recordings
 from actlab.timing.suite import run_suite
 
@@ -82,7 +81,7 @@ def main() -> None:
             for lesson in [pool.submit(run_lesson, path) for path in chosen]:
                 lesson.result()
     update_docs()
-    add_released_hashes(location.PACKAGED)
+    releases.add_todays()
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 
 import actlab
+from actlab.checking.check import ON_ORDINARY_VALUES, check_on
 from actlab.checking.inference import signature_of
 from actlab.notebook import exercise
-from actlab.tasks import Task
+from actlab.tasks import Task, resolve
 from support import each_task
 
 CPU = torch.device("cpu")
@@ -228,11 +229,17 @@ WRONG = {
 }
 
 
+def report_on(name):
+    """Of the probes on ordinary values, and the one that is to find this mistake."""
+    candidate, reference, example, kind = WRONG[name]
+    more = {"size": ["sizes"], "gradient": ["gradient"]}.get(kind, [])
+    return check_on(actlab.device(), candidate, resolve(reference), [*ON_ORDINARY_VALUES, *more], example)
+
+
 @pytest.mark.parametrize("name", WRONG)
 def test_a_mistake_is_wrong(name):
-    candidate, reference, example, kind = WRONG[name]
-    report = actlab.check(candidate, reference, example=example)
-    assert not report.ok and kinds(report)[0] == ("wrong", kind), report
+    report = report_on(name)
+    assert not report.ok and kinds(report)[0] == ("wrong", WRONG[name][-1]), report
 
 
 @pytest.mark.slow
@@ -258,7 +265,7 @@ def test_a_weakness_is_fragile(candidate, reference, example, kind):
 @pytest.mark.parametrize("name", ["swapped", "the second gradient", "the weights' gradient", "the first label for all"])
 def test_the_line_of_a_finding_gives_its_numbers(name):
     candidate, reference, example, _ = WRONG[name]
-    finding, pasted = actlab.check(candidate, reference, example=example).findings[0], {}
+    finding, pasted = report_on(name).findings[0], {}
     exec(finding.input, {"torch": torch}, pasted)
     grad_y = pasted.pop("grad_y", None)
     place = finding.message.partition(" is ")[0].split(" ", 1 + 3 * finding.message.count(" = "))[-1]

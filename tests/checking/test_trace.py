@@ -67,9 +67,9 @@ TREE = """__global__ void tree(const float* x, float* y) {
   }
   if (t == 0) y[blockIdx.x] = parts[0];
 }
-__global__ void busy(float* y, int turns) {
+__global__ void busy(float* y, int iterations) {
   extern __shared__ float memory[];
-  for (int turn = 0; turn < turns; ++turn) memory[turn % 2] = turn;
+  for (int iteration = 0; iteration < iterations; ++iteration) memory[iteration % 2] = iteration;
   y[0] = memory[1];
 }"""
 

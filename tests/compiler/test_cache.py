@@ -14,7 +14,7 @@ import torch
 
 import actlab
 from actlab.compiler import cache, loader, toolchain
-from actlab.compiler.project import Project, Target
+from actlab.compiler.project import Target, of_source
 from actlab.compiler.source import Source
 from support import environment, write_scaling_file
 
@@ -118,7 +118,7 @@ def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
     for change in changes:
         monkeypatch.setattr(*change)
         for _ in range(2):
-            loader.build(Project((Source.from_text("a.cu", "Tensor x;"),)), Target.GPU)
+            loader.build(of_source(Source.from_text("a.cu", "Tensor x;")), Target.GPU)
     assert len(keys) == len(set(keys)) == len(changes)
 
 

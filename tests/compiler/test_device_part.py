@@ -1,4 +1,4 @@
-from actlab.compiler.device_part import device_part
+from actlab.compiler.classic.device_part import device_part
 
 SOURCE = """#include <torch/extension.h>
 __device__ float twice(float x) { return 2 * x; }

@@ -1,4 +1,4 @@
-"""The quickest stand-in for torch/extension.h binds functions as pybind11 does, and steps aside for the rest."""
+"""The quickest lighter header for torch/extension.h binds functions as pybind11 does, and steps aside for the rest."""
 
 import contextlib
 
@@ -7,10 +7,9 @@ import torch
 
 from actlab.common.errors import BuildError
 from actlab.compiler import recipes
-from actlab.compiler.project import Project
-from actlab.compiler.quick_headers import stand_ins_for
+from actlab.compiler.classic.quick_headers import LEAN_TORCH, LEAST_TORCH, lighter_headers_for
+from actlab.compiler.project import of_source
 from actlab.compiler.source import Source
-from actlab.emulator.flags import LEAN_TORCH, LEAST_TORCH
 from actlab.kernelbench.inline import Builder
 
 SOURCE = """
@@ -33,8 +32,8 @@ CALLS = {
 
 
 def chosen(text):
-    project = Project((Source.from_text("cell", f"#include <torch/extension.h>\n{text}"),))
-    return list(stand_ins_for(project))
+    project = of_source(Source.from_text("cell", f"#include <torch/extension.h>\n{text}"))
+    return list(lighter_headers_for(project))
 
 
 def test_operators_are_looked_for_wherever_torch_keeps_its_headers(tmp_path, monkeypatch):
@@ -71,7 +70,7 @@ def test_arguments_results_and_errors_are_those_of_pybind11(without_gpu):
                 seen.append((name, repr(arguments), type(error), str(error)[:12]))
         return seen
 
-    quick = outcomes("#ifdef PYBIND11_VERSION_MAJOR\n#error the stand-in did not do\n#endif\n")
+    quick = outcomes("#ifdef PYBIND11_VERSION_MAJOR\n#error the lighter header did not do\n#endif\n")
     real = outcomes("pybind11::object unused();\n")
     assert quick == real
 

@@ -9,7 +9,7 @@ from torch.utils import cpp_extension
 
 import actlab
 from actlab.common.errors import BuildError, UnsupportedError
-from actlab.compiler.project import Project
+from actlab.compiler.project import Kind, of_source
 from actlab.compiler.source import Source
 from actlab.notebook.magic import build_cell
 from support import ROOT, python, scaling_source, write_scaling_file
@@ -47,7 +47,7 @@ PYBIND11_MODULE(a, m) { m.def("not (a schema", &f); }
 #endif
 """
     scale = build_cell(mentions + scaling_source())["scale"]
-    assert scale(torch.ones(2)).tolist() == [2, 2] and scale.extension.project.is_stable
+    assert scale(torch.ones(2)).tolist() == [2, 2] and scale.extension.project.kind is Kind.STABLE
 
 
 @pytest.mark.parametrize(
@@ -62,15 +62,15 @@ PYBIND11_MODULE(a, m) { m.def("not (a schema", &f); }
 )
 def test_a_header_counts_however_it_is_included(line, monkeypatch):
     monkeypatch.setenv("CPATH", os.pathsep.join(cpp_extension.include_paths()))  # as conda's compiler finds them
-    assert Project((Source.from_text("a.cu", f"#if VERSION < 2\n#error old\n#endif\n{line}"),)).headers == {
+    assert of_source(Source.from_text("a.cu", f"#if VERSION < 2\n#error old\n#endif\n{line}")).headers == {
         "ATen/ATen.h"
     }
 
 
 def test_headers_keep_their_names_where_the_compiler_finds_them_by_itself(monkeypatch):
     monkeypatch.setenv("CPATH", os.pathsep.join(cpp_extension.include_paths()))
-    project = Project((Source.from_text("found.cu", "#include <torch/csrc/stable/tensor.h>"),))
-    assert project.headers == {"torch/csrc/stable/tensor.h"} and project.is_stable
+    project = of_source(Source.from_text("found.cu", "#include <torch/csrc/stable/tensor.h>"))
+    assert project.headers == {"torch/csrc/stable/tensor.h"} and project.kind is Kind.STABLE
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import torch
 import actlab
 from actlab.cli import main
 from actlab.common.errors import BuildError, UnsupportedError
-from actlab.compiler import architectures, nvcc, second_opinion, toolchain, unsupported
-from actlab.compiler.project import Project
+from actlab.compiler import architectures, nvcc, nvcc_check, toolchain
+from actlab.compiler.errors import unsupported
+from actlab.compiler.project import Kind, Project
 from actlab.compiler.source import Source
 from actlab.notebook.magic import build_cell
 from support import scaling_source
@@ -88,11 +89,9 @@ def test_flags_that_tie_a_build_to_some_cards(flags, cards):
 
 @pytest.mark.nvcc
 def test_flags_that_nvcc_refuses_are_the_authors_fault():
-    project = Project(
-        (Source.from_text("a.cu", "__global__ void k() {}"),), nvcc_flags=("-arch=sm_20",), keeps_namespace=True
-    )
+    project = Project(Kind.SOLUTION, (Source.from_text("a.cu", "__global__ void k() {}"),), nvcc_flags=("-arch=sm_20",))
     with pytest.raises(BuildError, match="sm_20"):
-        second_opinion.nvcc_accepts(project)
+        nvcc_check.nvcc_accepts(project)
 
 
 @pytest.mark.slow

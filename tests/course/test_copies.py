@@ -1,25 +1,16 @@
 """A learner's copy of the course, from one release to the next."""
 
-import json
-import subprocess
-
 import nbformat
 import pytest
+import torch
 
+import actlab
 from actlab.cli import main
-from actlab.compiler import recipes, toolchain, torch_paths
-from actlab.compiler.source import Source
-from actlab.course import copies
-from actlab.emulator import flags
-from actlab.emulator.rewrite import rewrite
-from releases import course_of, each_release, lay_out_course
-from support import ROOT
+from actlab.course import releases
+from releases import LATEST, each_release, lay_out_course, lay_out_learners_files, learners
+from support import ROOT, write_scaling_file
 
-SHIPPED = [
-    f"{path.parent.name}/{path.name}"
-    for path in [*ROOT.glob("kernels/*"), *ROOT.glob("notebooks/*.*")]
-    if path.is_file()
-]
+SHIPPED = releases.hashes_in(ROOT)
 
 
 def lab(folder, capsys):
@@ -43,11 +34,24 @@ def run_it(cells):
     cells.append(nbformat.v4.new_code_cell(""))
 
 
+def kernel_files(root):
+    return {f"kernels/{name}" for name in contents(root / "kernels")}
+
+
+def assert_nothing_is_lost(before, root):
+    places = [root, *root.glob(".replaced/*")]
+    kept = {item for place in places for item in contents(place).items()}
+    kept |= {(f"kernels/{name}", data) for old in root.glob("kernels-*") for name, data in contents(old).items()}
+    assert set(before.items()) <= kept
+
+
 @each_release
 def test_an_untouched_copy_becomes_todays(release, tmp_path, capsys):
-    lay_out_course(release, tmp_path)
-    assert "Kept" not in lab(tmp_path, capsys)
-    assert all(copies.source_hash(tmp_path / name) == copies.source_hash(ROOT / name) for name in SHIPPED)
+    before = contents(lay_out_course(release, tmp_path))
+    said = lab(tmp_path, capsys)
+    assert "Retired" in said and "Kept" not in said and not list(tmp_path.glob("kernels-*"))
+    assert releases.hashes_in(tmp_path) == SHIPPED and "kernels/detail/loop.cuh" in SHIPPED
+    assert_nothing_is_lost(before, tmp_path)
     after = contents(tmp_path)
     assert lab(tmp_path, capsys) == f"Copied 0 files to {tmp_path}.\n" and contents(tmp_path) == after
 
@@ -61,45 +65,62 @@ def test_edits_are_kept_and_named_and_nothing_is_lost(release, tmp_path, capsys)
         notebooks / "04_vectorized_swish.ipynb", lambda cells: cells.append(nbformat.v4.new_markdown_cell("!"))
     )
     (notebooks / "05_fused_chain.ipynb").write_text("{ cut short")
-    (kernels / "sign_mask.cuh").write_text((kernels / "sign_mask.cuh").read_text() + "// my note\n")
-    (kernels / "torch_glue.cuh").write_text((kernels / "torch_glue.cuh").read_text(), "utf-8-sig", newline="\r\n")
+    for edited in ("sign_mask.cuh", "elementwise.cuh"):
+        (kernels / edited).write_text((kernels / edited).read_text() + "// my note\n")
+    (kernels / "fast_math.cuh").write_text((kernels / "fast_math.cuh").read_text(), "utf-8-sig", newline="\r\n")
     (kernels / "broadcast.cuh").rename(kernels / "mine.cuh")
     (kernels / "broadcast.cuh").symlink_to("mine.cuh")
     before = contents(tmp_path)
 
-    renewed, kept, revised = lab(tmp_path, capsys).splitlines()[1:]
-    edited = ["notebooks/04_vectorized_swish.ipynb", "notebooks/05_fused_chain.ipynb"]
-    edited += ["kernels/broadcast.cuh", "kernels/sign_mask.cuh"]
-    assert (
-        kept.startswith(f"Kept your version of {', '.join(edited)}.")
-        and "kernels/sign_mask.cuh may be newer" in revised
+    renewed, _, backup, moved, _, kept, revised = lab(tmp_path, capsys).splitlines()[1:]
+    assert "notebooks/06_training.ipynb" in renewed and "kernels/fast_math.cuh" in renewed
+    assert str(next(tmp_path.glob(".replaced/*"))) in backup
+    old = tmp_path / "kernels-before-renewal"
+    assert moved.startswith(
+        f"Moved your kernels/broadcast.cuh, kernels/elementwise.cuh, kernels/sign_mask.cuh to {old}"
     )
-    assert "notebooks/06_training.ipynb" in renewed and "kernels/torch_glue.cuh" in renewed
-    (backup,) = tmp_path.glob(".replaced/*")
-    assert str(backup) in renewed
-    after = contents(tmp_path)
-    assert after | contents(backup) | before == after | contents(backup)
-    assert all(after[name] == before[name] for name in [*edited, "kernels/mine.cuh"])
+    assert kept.startswith("Kept your version of notebooks/04_vectorized_swish.ipynb, notebooks/05_fused_chain.ipynb.")
+    assert "04_vectorized_swish.ipynb" in revised
+    assert kernel_files(tmp_path) == kernel_files(ROOT) | {"kernels/mine.cuh"}
+    assert (kernels / "elementwise.cuh").read_text() == (ROOT / "kernels/elementwise.cuh").read_text()
+    assert_nothing_is_lost(before, tmp_path)
+
+
+def test_a_file_moves_only_if_it_needs_the_old_headers(tmp_path, capsys, without_gpu, monkeypatch):
+    kernels, old = lay_out_course(LATEST, tmp_path) / "kernels", tmp_path / "kernels-before-renewal-2"
+    (tmp_path / "kernels-before-renewal").mkdir()
+    writes = "__global__ void k(float* y) {{ *y = {}; }}".format
+    (kernels / "stays.cu").write_text('#include "packs.cuh"\n' + writes("pack_size<float>"))
+    (kernels / "retired.cu").write_text('#include "intrinsics.cuh"\n' + writes("exp2_approx(3)"))
+    (kernels / "on_an_edit.cu").write_text('#include "chain.cuh"\n' + writes("chain_of(0, 0)"))
+    (kernels / "chain.cuh").write_text("__device__ float chain_of(float, float) { return 9; }")
+    before, said = contents(tmp_path), lab(tmp_path, capsys)
+    assert f"Moved your kernels/chain.cuh, kernels/on_an_edit.cu, kernels/retired.cu to {old}" in said
+    assert f"actlab.load({str(old / 'on_an_edit.cu')!r})" in said
+    assert_nothing_is_lost(before, tmp_path)
+    monkeypatch.chdir(tmp_path / "notebooks")
+    for file, wanted in {"stays": 4, old / "retired.cu": 8, old / "on_an_edit.cu": 9}.items():
+        actlab.load(file).k[1, 1](y := torch.zeros(1))
+        assert y == wanted
 
 
 @pytest.mark.slow
-@each_release
-def test_todays_kernels_compile_beside_any_one_header_that_was_kept(release, tmp_path):
-    course = course_of(release)
-    revised = [name for name in course if name.endswith(".cuh") and course[name] != (ROOT / name).read_text()]
-    assert revised
-    for kept in revised:
-        for path in ROOT.glob("kernels/*"):
-            (tmp_path / path.name).write_text(course[kept] if kept == f"kernels/{path.name}" else path.read_text())
-        source = Source.from_text("all", '#include "fused_chain.cu"\n#include "relu.cu"', [tmp_path])
-        own = [*flags.compile_flags(checked=False, clang=toolchain.host_compiler().is_clang), *torch_paths.STABLE_FLAGS]
-        command = [*recipes._host_command(own), "-include", "cuda_runtime.h", "-fsyntax-only", "-xc++", "-"]
-        done = subprocess.run(command, input=rewrite(source.text), capture_output=True, text=True)
-        assert done.returncode == 0, kept + done.stderr
+def test_an_edited_lesson_kernel_makes_way_for_todays(tmp_path, capsys, without_gpu):
+    said = lab(lay_out_learners_files(lay_out_course(LATEST, tmp_path)), capsys)
+    assert "Moved your kernels/borrowed.cu, kernels/relu.cu to" in said
+    assert kernel_files(tmp_path) == kernel_files(ROOT) | {"kernels/documented.cu", "kernels/factor.cuh"}
+    assert (tmp_path / "kernels-before-renewal/relu.cu").read_text() == learners()["files"]["kernels/relu.cu"]
+
+
+def test_in_a_copy_of_today_edits_stay_where_they_are(tmp_path, capsys):
+    lab(tmp_path, capsys)
+    write_scaling_file(tmp_path / "kernels/mine.cu")
+    (tmp_path / "kernels/detail/loop.cuh").write_text("// mine")
+    before = contents(tmp_path)
+    assert "Kept your version of kernels/detail/loop.cuh." in lab(tmp_path, capsys) and contents(tmp_path) == before
 
 
 @pytest.mark.slow
 def test_the_next_release_will_know_todays_files():
-    released = json.loads(copies.RELEASED.read_bytes())
-    unknown = [name for name in SHIPPED if copies.source_hash(ROOT / name) not in released.get(name, [])]
+    unknown = [name for name, own in SHIPPED.items() if own not in releases.hashes().get(name, [])]
     assert not unknown, 'run `make record ARGS="--only docs"`'

@@ -1,6 +1,6 @@
 // Small kernels that must give the same answers on the emulator and on a GPU.
 #include "packs.cuh"
-#include "torch_glue.cuh"
+#include "detail/registration.cuh"
 
 __global__ void transpose_kernel(const float* x, float* y, int size) {
   __shared__ float tile[8][9];

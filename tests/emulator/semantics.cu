@@ -1,5 +1,5 @@
 // Small kernels whose results the emulator must share with a GPU. test_semantics.py fills in the EXPRESSIONS.
-#include "torch_glue.cuh"
+#include "detail/registration.cuh"
 
 #if __CUDA_ARCH__ >= 700
 #define BY_MACRO 1

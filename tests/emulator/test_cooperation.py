@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from actlab.compiler.project import Project
+from actlab.compiler.project import of_source
 from actlab.compiler.source import Source
 from actlab.operators.library import library_for
 from support import ROOT, python
@@ -12,7 +12,7 @@ from support import ROOT, python
 @pytest.fixture(params=[False, True], ids=["unchecked", "checked"])
 def ops(request):
     source = Source.from_file(Path(__file__).with_name("cooperation.cu"), [ROOT / "kernels"])
-    return library_for(Project((source,)), checked=request.param)
+    return library_for(of_source(source), checked=request.param)
 
 
 def test_a_shared_tile_in_a_three_dimensional_grid(ops, device):
@@ -49,12 +49,12 @@ def test_a_launchs_arguments_are_evaluated_once(ops, device):
 
 FIRST_LAUNCH = """
 import torch
-from actlab.compiler.project import Project
+from actlab.compiler.project import of_source
 from actlab.compiler.source import Source
 from actlab.operators.library import library_for
 from actlab.course.location import PACKAGED
 
-text = '''#include "torch_glue.cuh"
+text = '''#include "detail/registration.cuh"
 #include "mma.cuh"
 __global__ void together_kernel(float* y) {
   float a[4] = {1, 1, 1, 1}, b[2] = {1, 1}, d[4] = {};
@@ -68,7 +68,7 @@ Tensor together(Tensor y) {
 ACTLAB_OPERATOR(together, "(Tensor(a!) y) -> Tensor")
 '''
 y = torch.zeros(1)
-library_for(Project((Source.from_text("cell", text, [PACKAGED / "kernels"]),)), checked=False).together(y)
+library_for(of_source(Source.from_text("cell", text, [PACKAGED / "kernels"])), checked=False).together(y)
 print(y.item())
 """
 

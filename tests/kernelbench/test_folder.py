@@ -13,15 +13,14 @@ import torch
 from actlab.checking.report import WRONG, Finding, Report
 from actlab.cli import main
 from actlab.kernelbench import folder, summary
-from actlab.kernelbench.gpu_turns import GpuTurns
+from actlab.kernelbench.gpu_lock import GpuLock
 from actlab.kernelbench.judge import Verdict
 from actlab.kernelbench.pairing import Pair, pairs
 from actlab.kernelbench.saved_files import why_not_python
-from support import ROOT, python
+from support import python
 
 RELU = "import torch\nModel = torch.nn.ReLU\ndef get_inputs():\n    return [torch.rand(4096, 393216)]\n"
 IDENTITY = "class ModelNew(torch.nn.Module):\n    def forward(self, x):\n        return x.clone()\n"
-FORKING, AFRESH = "as_a_process", "main"  # on a GPU, both start each worker afresh
 
 
 def write(root, files):
@@ -35,9 +34,9 @@ def judge(root, capsys, *more):
     return status, capsys.readouterr().out
 
 
-def rows_from_a_process(root, entry, *more):
+def rows_from_a_process(root, *more):
     code = "from actlab import cli; from actlab.kernelbench import workers"
-    code += f"; workers.memory_for_each = lambda jobs: 1 << 30; cli.{entry}()"
+    code += "; workers.memory_for_each = lambda jobs: 1 << 30; cli.as_a_process()"
     arguments = "check", "run", "--references", "problems", "--json", *more
     return json.loads(python("-c", code, *arguments, cwd=root, ACTLAB_DEVICE="cpu").stdout)["files"]
 
@@ -133,11 +132,11 @@ def test_a_timing_has_the_gpu_to_itself_but_a_build_does_not_hold_it(tmp_path, m
             return fcntl.flock(lock, kind | fcntl.LOCK_NB) is None
         return False
 
-    turns = GpuTurns(torch.device("cuda"), contextlib.nullcontext)
-    turns.take(alone=False)
+    lock = GpuLock(torch.device("cuda"), contextlib.nullcontext)
+    lock.take(alone=False)
     assert others_may(fcntl.LOCK_SH) and not others_may(fcntl.LOCK_EX)
-    turns.take(alone=True)
-    with turns.paused():
+    lock.take(alone=True)
+    with lock.paused():
         assert others_may(fcntl.LOCK_EX)
     assert not others_may(fcntl.LOCK_SH)
 
@@ -151,7 +150,7 @@ def test_bad_requests_name_their_cause(tmp_path, capsys):
         "holds no solution": [empty, "--references", problems],
         "--jobs must be from 1": [run, "--references", problems, "--jobs", 0],
         "a folder or a Python file": [run, "--references", problems, "--csv", run / "1_a.py"],
-        "are for a folder": [run / "1_a.py", "--ref", problems / "1_A.py", "--jobs", 2],
+        "are for a folder": [run / "1_a.py", "--reference", problems / "1_A.py", "--jobs", 2],
     }
     for message, arguments in requests.items():
         assert main(["check", *map(str, arguments)]) == 2
@@ -159,8 +158,7 @@ def test_bad_requests_name_their_cause(tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", [FORKING, AFRESH])
-def test_a_crash_a_hang_or_a_huge_allocation_costs_one_row(entry, tmp_path):
+def test_a_crash_a_hang_or_a_huge_allocation_costs_one_row(tmp_path):
     files = {
         "1_crash.py": IDENTITY.replace("x.clone()", "__import__('os').abort()"),
         "1_hang.py": IDENTITY.replace("x.clone()", "__import__('time').sleep(9999)"),
@@ -169,46 +167,43 @@ def test_a_crash_a_hang_or_a_huge_allocation_costs_one_row(entry, tmp_path):
     }
     write(tmp_path / "run", files)
     write(tmp_path, {"problems/1_ReLU.py": RELU})
-    crash, hang, huge, identity = rows_from_a_process(tmp_path, entry, "--jobs", 2)
+    crash, hang, huge, identity = rows_from_a_process(tmp_path, "--jobs", 2)
     assert (crash["verdict"], crash["findings"]) == ("wrong", "crash")
     assert hang["verdict"] == "not judged" and "no answer within" in hang["findings"]
     assert huge["verdict"] == "not judged" and "GB of memory" in huge["findings"]
     assert identity["verdict"] == "wrong" and identity["report"]["passes_kernelbench"]  # torch.rand is never negative
 
 
-@pytest.mark.parametrize("entry", [FORKING, pytest.param(AFRESH, marks=pytest.mark.slow)])
-def test_no_file_sees_what_an_earlier_one_did(entry, tmp_path):
+def test_no_file_sees_what_an_earlier_one_did(tmp_path):
     says = "import os\nopen(__file__ + '.txt', 'w').write(f'{os.getpid()} {hasattr(torch, \"mark\")}')\n"
     endings = ["torch.mark = 1", "torch.mark = 1\nprint('bye', flush=True)\nos._exit(7)", "os.abort()"]
     write(tmp_path / "run", {f"1_{index}.py": says + ending for index, ending in enumerate(endings)})
     write(tmp_path, {"problems/1_ReLU.py": RELU})
-    _, exited, aborted = (json.dumps(row["report"]) for row in rows_from_a_process(tmp_path, entry))
+    _, exited, aborted = (json.dumps(row["report"]) for row in rows_from_a_process(tmp_path))
     assert "exited with status 7. Its last words: bye" in exited and "ended by SIGABRT" in aborted
     ids, marks = zip(*(path.read_text().split() for path in (tmp_path / "run").glob("*.txt")), strict=True)
     assert marks == ("False",) * 3 and len(set(ids)) == 3
     assert not any(Path("/proc", one).exists() for one in ids)
 
 
-@pytest.mark.slow
-def test_a_forked_worker_has_the_surroundings_of_a_fresh_one(tmp_path):
-    facts = "sys.path, os.getcwd(), os.environ['ACTLAB_PROGRESS'], sys.stdin.read(), '--json' in sys.argv"
-    says = f"import os, sys\nprint(({facts}), 'actlab.cli' in sys.modules, file=open(__file__ + '.txt', 'a'))\n"
-    write(tmp_path, {"problems/1_ReLU.py": RELU})
-    for entry in (FORKING, AFRESH):
-        write(tmp_path / "run", {"1_a.py": f"{says}# not remembered, since this differs: {entry}"})
-        rows_from_a_process(tmp_path, entry)
-    forked, fresh = (line.rsplit(" ", 1) for line in (tmp_path / "run/1_a.py.txt").read_text().splitlines())
-    assert (forked[1], fresh[1]) == ("True", "False")
-    assert forked[0].replace(f"{str(ROOT / 'helpers')!r}, ", "") == fresh[0].replace(f"{str(ROOT / 'helpers')!r}, ", "")
+def test_a_worker_has_todays_surroundings_and_none_of_the_commands_own(tmp_path, capsys, monkeypatch, without_gpu):
+    facts = "os.getcwd(), os.environ['MARK'], os.environ['ACTLAB_PROGRESS'], repr(os.read(0, 1)), sys.argv[1:]"
+    says = f"import os, sys\nprint({facts}, file=open(__file__ + '.txt', 'w'))\n"
+    for mark in "ab":
+        write(tmp_path / mark, {"run/1_a.py": says, "problems/1_ReLU.py": RELU})
+        monkeypatch.chdir(tmp_path / mark)
+        monkeypatch.setenv("MARK", mark)
+        judge(tmp_path / mark, capsys)
+        assert (tmp_path / mark / "run/1_a.py.txt").read_text() == f"{tmp_path / mark} {mark} 0 b'' []\n"
 
 
 @pytest.mark.slow
 def test_a_fork_server_that_dies_costs_no_row(tmp_path):
-    ends_it = "import os\nserver = os.getsid(os.getppid())\n"
-    # Only a fork of the command has the worker's own command line, so nothing else can be ended.
+    ends_it = "import os\nserver = os.getppid()\n"
+    # Only the server has the worker's own command line, so nothing else can be ended.
     ends_it += "assert open(f'/proc/{server}/cmdline').read() == open('/proc/self/cmdline').read()\n"
     ends_it += "os.kill(server, 9)\n"
     write(tmp_path / "run", {"1_a.py": ends_it + IDENTITY, "1_b.py": IDENTITY, "1_c.py": IDENTITY})
     write(tmp_path, {"problems/1_ReLU.py": RELU})
-    rows = rows_from_a_process(tmp_path, FORKING)
+    rows = rows_from_a_process(tmp_path)
     assert [row["findings"] for row in rows] == ["values, no-launch"] * 3

@@ -137,14 +137,17 @@ def test_a_gpu_runs_the_full_size_too(mistake, status, said, tmp_path, capsys):
 def test_the_full_size_has_the_last_word_if_it_has_one():
     wrong, fragile = Finding(WRONG, "values", "", ""), Finding(FRAGILE, "view", "", "")
     timed, failed = Report("", "", speed=["fast"], speedup=2.0), Report("", "", [wrong])
-    excused, too_large = Report("", "", unjudged="for the full size alone"), Report("", "", unjudged="out of memory")
+    needs_full_size, too_large = (
+        Report("", "", unjudged="for the full size alone"),
+        Report("", "", unjudged="out of memory"),
+    )
     for small, full, verdict, findings, speedup in [
         (Report("", "", [fragile]), timed, "right", [fragile], 2.0),
-        (excused, timed, "right", [], 2.0),
+        (needs_full_size, timed, "right", [], 2.0),
         (failed, timed, "right", [], 2.0),
         (timed, failed, "wrong", [wrong], None),
         (failed, too_large, "wrong", [wrong], None),
-        (excused, too_large, "could not be judged", [], None),
+        (needs_full_size, too_large, "could not be judged", [], None),
     ]:
         report = with_full_size(small, full, "9 x 9")
         assert (report.verdict, report.findings, report.speedup) == (verdict, findings, speedup)

@@ -111,7 +111,7 @@ def test_an_edited_file_is_checked_like_a_cell(tmp_path, monkeypatch, without_gp
     monkeypatch.chdir(tmp_path)
     relu = tmp_path / "kernels/relu.cu"
     relu.write_text(relu.read_text().replace("i < n", "i > n"))
-    with pytest.raises(KernelError, match=r"thread 4 read element 4 .* of x.*\n  relu.cu, line 10"):
+    with pytest.raises(KernelError, match=r"thread 4 read element 4 .* of x.*\n  relu.cu, line 9"):
         actlab.load("relu").relu_naive(torch.ones(3))
 
 
@@ -149,7 +149,6 @@ def test_a_build_error_says_what_to_do(shell, capsys, old, new, message):
     assert message in text and "Traceback" not in text
 
 
-@pytest.mark.skipif(torch.__version__ < "2.11", reason="it prints the error, and does not abort")
 def test_no_registration_aborts_python(without_gpu):
     source = '#define SCHEMA "f(Tensor x, ) ->"\nSTABLE_TORCH_LIBRARY(mine, m) { m.def(SCHEMA); m.def(SCHEMA); }'
     with pytest.raises(

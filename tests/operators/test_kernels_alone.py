@@ -14,7 +14,7 @@ import actlab
 from actlab.common.errors import BuildError, KernelError
 from actlab.compiler import nvrtc, parameters, toolchain
 from actlab.compiler.declarations import kernels_in
-from actlab.compiler.project import Project
+from actlab.compiler.project import Target, of_source
 from actlab.compiler.source import Source
 from actlab.notebook import exercise, ptx
 from actlab.notebook.magic import build_cell
@@ -209,7 +209,7 @@ needs_nvrtc = pytest.mark.skipif(not nvrtc.version(), reason="needs NVRTC")
 def test_both_compilers_give_the_same_parameters(cell):
     extension = cell["scale"].extension
     emulated, (code, names) = (
-        extension.built(extension.target("cpu")).members,
+        extension.built(Target.EMULATOR).members,
         nvrtc.compile_for(extension.project, "sm_90"),
     )
     assert code.startswith(b"\x7fELF") and set(names) == set(emulated)
@@ -225,7 +225,7 @@ def test_nvrtc_takes_nvidias_headers_beside_ours(header):
     text = (
         f"#include <{header}>\n__global__ void k(int64_t* y, size_t n) {{ *y = min(*y, n) + max(*y, 1L) + INT_MAX; }}"
     )
-    assert b".entry _Z1k" in nvrtc.compile_for(Project((Source.from_text("a.cu", text),)), "compute_80")[0]
+    assert b".entry _Z1k" in nvrtc.compile_for(of_source(Source.from_text("a.cu", text)), "compute_80")[0]
 
 
 @needs_nvrtc

@@ -89,10 +89,9 @@ std::tuple<Tensor, Tensor> both_backward(Tensor gp, Tensor gs, Tensor a, Tensor 
 ACTLAB_OPERATOR(both, "(Tensor a, Tensor keep, Tensor b) -> (Tensor, Tensor)")
 ACTLAB_OPERATOR(both_backward, "(Tensor gp, Tensor gs, Tensor a, Tensor keep, Tensor b) -> (Tensor, Tensor)")
 
-Tensor undeclared(Tensor x) { return halves(x); }
-Tensor declared_late(Tensor x) { return halves(x); }
-ACTLAB_OPERATOR(undeclared, "(Tensor x) -> Tensor")
-ACTLAB_OPERATOR(declared_late, "(Tensor x) -> Tensor")
+// An operator remembers what it has returned, so each test has one of its own.
+#define LIKE_HALVES(name) Tensor name(Tensor x) { return halves(x); } ACTLAB_OPERATOR(name, "(Tensor x) -> Tensor")
+LIKE_HALVES(undeclared_cpu) LIKE_HALVES(undeclared_cuda) LIKE_HALVES(late_cpu) LIKE_HALVES(late_cuda)
 
 Tensor forgets(Tensor a, Tensor b) { return bend(a, 1.0); }
 Tensor forgets_backward(Tensor g, Tensor a, Tensor b) { return bend_backward(g, a, 1.0); }
@@ -220,21 +219,21 @@ print(halves(x).tolist(), tuple(halves(x.to("meta")).shape), torch.export.load("
 
 
 def test_a_shape_that_was_not_declared_is_an_error_that_says_how_to(ops, device):
-    x, undeclared = torch.ones(2, 4, device=device), ops["undeclared"]
+    x, undeclared = torch.ones(2, 4, device=device), ops[f"undeclared_{device.type}"]
     with FlopCounterMode(display=False):  # nothing needs the shape beforehand here
         assert undeclared(x).shape == torch.vmap(undeclared)(x[None])[0].shape == (2, 2)
-    with pytest.raises(RuntimeError, match=r"returned float32 of shape \(2, 2\), where .*@undeclared.register_fake"):
+    with pytest.raises(RuntimeError, match=r"returned float32 of shape \(2, 2\), where .*@undeclared_.*register_fake"):
         torch.compile(undeclared, fullgraph=True, backend="aot_eager")(x)
     assert undeclared(x).shape == (2, 2)
-    with pytest.raises(RuntimeError, match="@undeclared.register_fake"):  # now that it has been seen to differ
+    with pytest.raises(RuntimeError, match="@undeclared_.*register_fake"):  # now that it has been seen to differ
         undeclared(x.to("meta"))
 
 
 @pytest.mark.slow
 def test_declaring_the_shape_after_that_error_is_enough(ops, device):
-    x, late = torch.ones(2, 4, device=device), ops["declared_late"]
+    x, late = torch.ones(2, 4, device=device), ops[f"late_{device.type}"]
     compiled = torch.compile(lambda x: late(x) + 1, fullgraph=True)
-    with pytest.raises(RuntimeError, match="@declared_late.register_fake"):
+    with pytest.raises(RuntimeError, match="@late_.*register_fake"):
         compiled(x)
     torch.library.register_fake(late, half_as_wide)
     assert compiled(x).tolist() == [[2, 2], [2, 2]]

@@ -23,7 +23,7 @@ def chain_pair(device):
 
 
 @pytest.mark.parametrize(("ours", "plain"), PAIRS, ids=lambda module: type(module).__name__)
-def test_a_module_and_its_copies_stand_in_for_pytorchs(ours, plain, device):
+def test_a_module_and_its_copies_placeholder_for_pytorchs(ours, plain, device):
     x = torch.randn(5, 7, device=device)
     for module in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
         mine, theirs = x.clone(), x.clone()

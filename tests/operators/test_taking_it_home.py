@@ -4,7 +4,7 @@ import re
 import shutil
 
 from actlab.compiler import loader, recipes
-from actlab.compiler.project import Project, Target
+from actlab.compiler.project import Kind, Project, Target
 from actlab.compiler.source import Source, digest
 from support import ROOT, python, write_files_of
 
@@ -18,11 +18,10 @@ print("trained")
 
 def test_the_recipe(tmp_path, device):
     write_files_of(PAGE, tmp_path)
-    for header in ROOT.glob("kernels/*.cuh"):
-        shutil.copy(header, tmp_path)
+    shutil.copytree(ROOT / "kernels", tmp_path, ignore=shutil.ignore_patterns("*.cu"), dirs_exist_ok=True)
     (recipe,) = re.findall(r"```py\n(.*?)```", (ROOT / PAGE).read_text("utf-8"), re.DOTALL)
     if device.type == "cpu":  # the emulator's build of the same file takes the place of nvcc's
-        project = Project((Source.from_file(tmp_path / "my_gate.cu"),), keeps_namespace=True)
+        project = Project(Kind.SOLUTION, (Source.from_file(tmp_path / "my_gate.cu"),), nvcc_flags=("-DUSE_CUDA",))
         runtime, library = (
             loader.emulator_runtime()._library._name,
             loader._library(project, Target.EMULATOR, digest(project, recipes.tools(Target.EMULATOR))),

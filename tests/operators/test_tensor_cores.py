@@ -133,12 +133,12 @@ def test_any_batch_rank_and_width_stays_in_bounds(shape, columns, device):
     x = torch.randn(shape[::-1], device=device).permute(*reversed(range(len(shape))))
     with Session() as session:
         torch.testing.assert_close(ours(x), plain(x))
-    turned = ["transpose_kernel"] if x.dim() == 2 and not x.is_contiguous() else []
-    split_kernels = ["split_rows_kernel", *turned, "split_rows_kernel", "finish_kernel"]
+    turned = ["actlab::transpose_kernel"] if x.dim() == 2 and not x.is_contiguous() else []
+    split_kernels = ["actlab::split_rows_kernel", *turned, "actlab::split_rows_kernel", "finish_kernel"]
     if shape in SMALL_BATCHES:
         split_kernels = [*turned, "actlab::small_batch_kernel"]
     if shape in LARGE_BATCHES:
-        split_kernels = [*turned, "split_rows_kernel", "actlab::large_batch_kernel"]
+        split_kernels = [*turned, "actlab::split_rows_kernel", "actlab::large_batch_kernel"]
     wanted = [] if x.numel() == 0 else split_kernels if device.type == "cpu" else ["elementwise_kernel"]
     assert [launch.kernel for launch in session.launches] == wanted
 
@@ -199,7 +199,10 @@ def test_backward_turns_one_operand_over_in_bounds_and_skips_a_product_that_nobo
     with Session() as session:
         got = torch.autograd.grad(loss, ours.matmul.weight)
     torch.testing.assert_close(got, torch.autograd.grad(plain(x).sum(), plain.matmul.weight))
-    chain, operand = ["broadcast_backward_kernel", "column_sums_kernel"], ["transpose_kernel", "split_rows_kernel"]
+    chain, operand = (
+        ["broadcast_backward_kernel", "column_sums_kernel"],
+        ["actlab::transpose_kernel", "actlab::split_rows_kernel"],
+    )
     assert [launch.kernel for launch in session.launches] == [*chain, *operand, "actlab::large_batch_kernel"]
 
 

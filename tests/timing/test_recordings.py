@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import actlab
+from actlab.common.cpp_definitions import definitions_in, used_by
 from actlab.compiler.source import Source
 from actlab.notebook import SplitOnce
 from actlab.timing import recordings
@@ -29,26 +30,53 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+FILES = ["relu", "leaky_relu", "selu", "swish", "fused_chain", "gated", "softmax", "tensor_cores"]
+ELEMENTWISE = FILES[:6]
+
+
 @pytest.mark.parametrize(
-    ("file", "old", "new", "is_the_same_code"),
+    ("file", "old", "new", "outdated"),
     [
-        ("approximations.cuh", "ex2.approx", "lg2.approx", False),
-        ("launch_loop.cuh", "threads_per_block = 128", "threads_per_block = 64", False),
-        ("packs.cuh", "// Packs:", "// My notes.\n\n// Packs:", True),
-        ("swish.cu", "\n", "\r\n", True),
-        ("swish.cu", "  return y;", "\treturn /* mine */ y;", True),
+        ("detail/instructions.cuh", "ex2.approx", "lg2.approx", ["selu", "swish", "fused_chain", "gated", "softmax"]),
+        ("detail/instructions.cuh", "__CUDA_ARCH__ >= 900", "__CUDA_ARCH__ >= 1000", ["softmax"]),
+        ("detail/loop.cuh", "threads_per_block = 128", "threads_per_block = 64", ELEMENTWISE),
+        ("detail/dual.cuh", "y * (1 - y)", "y - y * y", ["gated"]),
+        ("detail/signs.cuh", "value > 0", "value >= 0", ["relu", "leaky_relu"]),
+        ("fast_math.cuh", "0.398942262f", "0.4f", ["fused_chain"]),
+        ("packs.cuh", "16 / sizeof(T)", "32 / sizeof(T)", FILES[:-1]),
+        ("packs.cuh", "#pragma once", "#pragma once\n#define NDEBUG", FILES),
+        ("packs.cuh", "#pragma once", "#pragma once\n#include <cmath>\ninline int for_later() { return 1; }", []),
+        ("packs.cuh", "// Packs:", "// My notes.\n\n// Packs:", []),
+        ("swish.cu", "88.0f", "87.0f", ["swish"]),
+        ("swish.cu", "\n", "\r\n", []),
+        ("swish.cu", "  return y;", "\treturn /* mine */ y;", []),
     ],
 )
-def test_what_changes_a_fingerprint(kernels, file, old, new, is_the_same_code):
-    before = Source.from_file(kernels / "swish.cu").fingerprint
+def test_a_recording_is_outdated_only_by_code_that_its_task_uses(kernels, file, old, new, outdated):
+    before = {name: Source.from_file(kernels / f"{name}.cu").used_fingerprint for name in FILES}
     edit(kernels / file, old, new)
-    assert (Source.from_file(kernels / "swish.cu").fingerprint == before) is is_the_same_code
+    assert [
+        name for name in FILES if Source.from_file(kernels / f"{name}.cu").used_fingerprint != before[name]
+    ] == outdated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FILES)
+def test_a_task_builds_without_all_that_its_fingerprint_leaves_out(kernels, name):
+    files = Source.from_file(kernels / f"{name}.cu").files
+    main, *headers = files.values()
+    used = used_by(main, headers)
+    unused = [(file, one) for file, text in files.items() for one in definitions_in(text) if one not in used]
+    assert len(unused) > 10
+    for file, one in unused:
+        (kernels / file).write_text((kernels / file).read_text().replace(one.text, "", 1))
+    assert actlab.load(name)._members
 
 
 @pytest.mark.slow
 def test_only_the_code_that_was_timed_gets_its_curve(kernels):
     unedited = actlab.load("swish").swish_naive
-    edit(kernels / "approximations.cuh", "ex2.approx", "lg2.approx")
+    edit(kernels / "detail/instructions.cuh", "ex2.approx", "lg2.approx")
     contenders = {
         "slow": unedited,
         "edited": actlab.load("swish").swish,

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ..common.errors import BuildError
 from ..compiler import architectures
-from ..compiler.second_opinion import nvcc_accepts
+from ..compiler.nvcc_check import nvcc_accepts
+from ..compiler.project import Kind
 from ..emulator import card
 from .causes import CAUSES
 from .report import FRAGILE, WRONG, Finding
@@ -18,7 +19,7 @@ def for_a_gpu(runner: Runner) -> Iterator[Finding | str]:
                 yield "whether nvcc accepts it"
         except BuildError as error:
             cause = "A host compiler, which builds for the emulator, allows more than CUDA does."
-            compiler = "CUDA's compiler" if project.is_device_only else "nvcc"
+            compiler = "CUDA's compiler" if project.kind is Kind.KERNELS else "nvcc"
             yield Finding(WRONG, "build", f"It is right on the emulator, but {compiler} rejects it:\n{error}", cause)
         if cards := architectures.limitation(project.nvcc_flags, card.CAPABILITY):
             message = f"It is built only for compute capability {cards}. On any other card, no kernel of it starts."

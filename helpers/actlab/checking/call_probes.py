@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..compiler.launch_switch import LaunchSwitch
+from ..compiler.classic.launch_switch import LaunchSwitch
 from ..operators.gradients import as_tuple
 from .agreement import ReferenceRefused
 from .causes import fragile, wrong

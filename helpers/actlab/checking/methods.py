@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..common.errors import KernelError
-from ..compiler.launch_switch import LaunchSwitch
+from ..compiler.classic.launch_switch import LaunchSwitch
 from .call_probes import is_right_without_kernels
 from .inputs import Case
 from .runner import Runner

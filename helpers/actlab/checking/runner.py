@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ..common.errors import BuildError, KernelError, UnsupportedError
+from ..compiler.classic.launch_switch import LaunchSwitch
 from ..compiler.extension import Extension
-from ..compiler.launch_switch import LaunchSwitch
-from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones
+from ..emulator.memory_spaces import is_on_host
+from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones, untouched_like
 from ..emulator.runtime import Launch
 from ..emulator.session import Session
-from ..emulator.sides import is_on_host
 from ..operators.gradients import as_tuple
 from . import failure, gpu_errors, inputs
 from .agreement import ROUGH, Expected, ReferenceRefused, Tolerance, Unjudgeable, scale_of
@@ -105,11 +105,18 @@ class Runner:
 
     def is_right_at_both_ends(self, case: Case) -> bool:
         """Runs only the ends of a grid, and compares only the first and last rows. False may be a false alarm."""
-        arguments, ends = self.arguments(case), [0, 1, -2, -1]
-        part = arguments | {one.name: arguments[one.name][ends] for one in self.signature.arguments if one.follows_rows}
+        ends = [0, 1, -2, -1]
+        part = self.arguments(self.problem.case((len(ends), case.shape[-1])))
+        self.announce(case.line(self.device))
+        arguments = dict(part)
+        for name in (one.name for one in self.signature.arguments if one.follows_rows):
+            like = part[name].new_empty(case.shape[0], *part[name].shape[1:], device="meta")
+            arguments[name] = untouched_like(like)  # making the rows between would take longer than the run
+            arguments[name][ends] = part[name]
         try:
             expected = self.expected(part)
-            got = self.run(case, arguments, expected.changed, edge_blocks=_EDGE_BLOCKS)
+            with self.watching(case, edge_blocks=_EDGE_BLOCKS):
+                got = self.problem.functions(self.main(arguments))[0](*arguments.values())
         except (CallFailed, ReferenceRefused):
             return False
         if not all(type(one) is Tensor and one.shape[:1] == case.shape[:1] for one in as_tuple(got)):
@@ -154,7 +161,7 @@ class Runner:
             got = (derived.of(candidate) if derived else candidate)(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
             for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
-                if bool((redzone != POISON).any()):
+                if int(redzone.min()) != POISON:
                     raise CallFailed(Failure(line, f"It wrote {side} of {name}.", "out-of-bounds"))
         if any(type(one) is Tensor and is_on_host(one) for one in as_tuple(got)):
             raise CallFailed(Failure(line, "On a GPU, it would return a tensor that is on the CPU.", "device"))

@@ -65,9 +65,6 @@ class Trace:
     outputs: list[str]
     shared: list[SharedMemory] = dataclasses.field(default_factory=list)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"shared": [], **state})  # an older pickle has none
-
     @property
     def overruns(self) -> list[Access]:
         return [access for access in self.accesses if not access.in_bounds]

@@ -4,7 +4,6 @@ import argparse
 import atexit
 import gc
 import sys
-import threading
 from collections.abc import Sequence
 
 from ..common.errors import LearnerError
@@ -13,23 +12,19 @@ from . import bench, check, doctor, export, lab, plots
 
 
 def as_a_process() -> int:
-    """`main`, in a process that has done nothing else."""
+    """`main`, in a process that ends with it."""
     atexit.register(gc.freeze)  # collecting PyTorch's objects at exit takes most of a second
-    return _run(None, owns_process=threading.active_count() == 1)  # a notebook's %run comes here too
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return _run(arguments, owns_process=False)
-
-
-def _run(arguments: Sequence[str] | None, *, owns_process: bool) -> int:
     parser = argparse.ArgumentParser(prog="actlab", description="Learn to write CUDA activation kernels.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (lab, doctor, bench, plots, check, export):
         command = commands.add_parser(module.__name__.split(".")[-1], help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments, argparse.Namespace(owns_process=owns_process))
+    options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
     except (ValueError, OSError, LearnerError) as error:

@@ -23,10 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     against = parser.add_mutually_exclusive_group(required=True)
     against.add_argument("--task", help=f"one of {', '.join(tasks.TASKS)}")
     against.add_argument("--reference", type=Path, metavar="FILE", help="a Python file that defines Model")
-    # Short forms that were unambiguous before --references and --jobs came.
-    short = ["--reference"[:length] for length in range(3, 11)]
-    against.add_argument(*short, type=Path, dest="reference", help=argparse.SUPPRESS)
-    parser.add_argument("--j", action="store_true", dest="json", help=argparse.SUPPRESS)
     against.add_argument("--references", type=Path, metavar="DIR", help="KernelBench's problems, for a folder")
     parser.add_argument("--jobs", type=int, metavar="N", help="files of a folder to judge at once (default: 1)")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write a folder's rows there")
@@ -42,8 +38,7 @@ def run(options: argparse.Namespace) -> int:
         if options.json:
             print(json.dumps(Report(str(options.files[0]), options.task or "", unjudged=str(error)).to_dict()))
         raise
-    with Workers(options.jobs or 1, may_fork=options.owns_process) as workers:
-        reports = (check_folder.check_folder if options.references else _check_files)(options, workers)
+    reports = (check_folder.check_folder if options.references else _check_files)(options, Workers(options.jobs or 1))
     if any(report.verdict == "wrong" or (options.strict and report.findings) for report in reports):
         return 1
     return 0 if all(report.ok for report in reports) else 2

@@ -3,12 +3,16 @@
 import argparse
 import importlib.util
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..course import copies, location
+from ..common.errors import BuildError
+from ..compiler import toolchain
+from ..compiler.project import of_file
+from ..compiler.source import Source
+from ..course import copies, location, releases
+from ..operators.library import library_for
 
 _FIRST_LESSON = "notebooks/00_start.ipynb"
 
@@ -23,16 +27,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.folder:
         root = options.folder.expanduser().resolve()
-        print(*_describe(copies.update(root), root), sep="\n")
+        print(*_describe(copies.update(root, _still_works), root), sep="\n")
     else:
         root = location.current()
         if options.copy_only or (location.IS_INSTALLED and root == location.PACKAGED):
             raise ValueError("say where your copy of the course should go, as in `actlab lab my-course`")
-        if copies.survey(root).renewed:
-            print(f"This copy is from an earlier release. To renew it: actlab lab {shlex.quote(str(root))}")
+        if advice := copies.how_to_renew(root):
+            print(advice)
     if not options.copy_only:
         _become_jupyterlab(root, options)
     return 0
+
+
+def _still_works(file: Path, beside_todays_headers: Path) -> bool:
+    used = Source.from_file(file).files
+    if any(releases.is_a_header(name) and not releases.has_shipped(name, text) for name, text in used.items()):
+        return False  # it would lose what the learner did to that header
+    try:
+        library_for(of_file(beside_todays_headers, []), toolchain.device())
+    except BuildError:
+        return False
+    return True
 
 
 def _become_jupyterlab(root: Path, options: argparse.Namespace) -> None:
@@ -62,7 +77,17 @@ def _settings(root: Path, options: argparse.Namespace) -> list[str]:
 def _describe(outcome: copies.Outcome, root: Path) -> Iterator[str]:
     yield f"Copied {len(outcome.copied)} files to {root}."
     if outcome.renewed:
-        yield f"Renewed {', '.join(outcome.renewed)}, which you had not changed. The old ones are in {outcome.backup}."
+        yield f"Renewed {', '.join(outcome.renewed)}, which you had not changed."
+    if outcome.retired:
+        yield f"Retired {len(outcome.retired)} files that the course no longer has, and that you had not changed."
+    if outcome.backup:
+        yield f"The old ones are in {outcome.backup}."
+    if outcome.old_kernels and outcome.moved:
+        yield f"Moved your {', '.join(outcome.moved)} to {outcome.old_kernels}, beside the headers of before."
+        example = next((name for name in outcome.moved if name.endswith(".cu")), "kernels/relu.cu")
+        yield f"Load from there, as in actlab.load({str(outcome.old_kernels / example.removeprefix('kernels/'))!r})."
+    elif outcome.old_kernels:
+        yield f"Your kernel files build with today's headers. All of kernels/ as it was is in {outcome.old_kernels}."
     if outcome.kept:
         yield f"Kept your version of {', '.join(outcome.kept)}. Move a file away to get the original back."
     if outcome.kept_but_revised:

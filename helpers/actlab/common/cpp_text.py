@@ -1,5 +1,6 @@
 """Just enough reading of C++ to tell code from comments and strings, and to pair brackets."""
 
+import functools
 import re
 
 Edit = tuple[int, int, str]  # start, end, and what takes their place
@@ -19,13 +20,18 @@ _DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|.)*", re.MULTILINE)
 _PARTNER = {"(": ")", "[": "]", "{": "}", ")": "(", "]": "[", "}": "{"}
 
 
+@functools.lru_cache(maxsize=128)
 def code_only(text: str) -> str:
     """The text with comments and literals blanked out; every other character keeps its place."""
-    return _NOT_CODE.sub(lambda m: m[0] if m["number"] else re.sub(r"[^\n]", " ", m[0]), text)
+    return _NOT_CODE.sub(lambda m: m[0] if m["number"] else _blank(m[0]), text)
+
+
+def _blank(text: str) -> str:
+    return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
 def without_directives(code: str) -> str:
-    return _DIRECTIVE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), code)
+    return _DIRECTIVE.sub(lambda match: _blank(match[0]), code)
 
 
 def head_start(code: str, brace: int) -> int:

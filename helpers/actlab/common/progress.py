@@ -49,6 +49,12 @@ def _log_line() -> Callable[[str], None]:
     return write
 
 
+def tell(text: str) -> None:
+    """A line that stays, wherever progress is shown."""
+    if _is_wanted():
+        print(text, file=sys.stderr, flush=True)
+
+
 class Progress:
     """Shows `text` and the seconds so far, once the work has taken long enough to wonder."""
 

@@ -118,7 +118,8 @@ def _entries(root: Path) -> list[Path]:
 
 def _entry_size(entry: Path) -> int:
     try:
-        return sum(file.lstat().st_size for file in entry.iterdir())
+        with os.scandir(entry) as files:
+            return sum(file.stat(follow_symlinks=False).st_size for file in files)
     except OSError:
         return 0
 

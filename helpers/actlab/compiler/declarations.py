@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from ..common.cpp_text import code_only, head_start, partner, without_directives
 from ..emulator import card
 from . import toolchain
+from .macros import ANY_MACRO
 
-_HOST_CODE = re.compile(r"<<<|\b(?:Tensor|ACTLAB_OPERATOR|ACTLAB_ACTIVATION|PYBIND11_MODULE|\w*TORCH_LIBRARY\w*)\b")
+_HOST_CODE = re.compile(rf"<<<|\b(?:Tensor|{ANY_MACRO}|PYBIND11_MODULE|\w*TORCH_LIBRARY\w*)\b")
 _ATTRIBUTE = re.compile(r"\b(?:__launch_bounds__|__attribute__|__maxnreg__|__cluster_dims__)\s*\(")
 _TYPE_WORDS = {"bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double", "void"}
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "__grid_constant__"}

@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..common.errors import BuildError, KernelError
-from ..course import copies
+from ..course import releases
 from ..emulator.redzones import call_kernel, copies_on_cpu, tensors_among
 from ..emulator.session import call_checked, call_unchecked, current_session
 from . import gpu_output, loader, toolchain
-from .project import Project, Target
+from .project import Kind, Project, Target
 
 DRY_RUN_LIMIT = 1 << 17  # elements; a larger call would take too long on the emulator
 
@@ -36,18 +36,13 @@ class Extension:
 
     @functools.cached_property
     def is_as_shipped(self) -> bool:
-        return all(copies.are_as_shipped(source.files) for source in self.project.all_sources)
+        return all(releases.has_shipped(*file) for source in self.project.all_sources for file in source.files.items())
 
     @functools.cached_property
     def prints(self) -> bool:
         """Its calls then wait for the GPU. Not those of a solution file, which are timed and show nothing."""
         calls_printf = any(re.search(r"\bprintf\s*\(", source.code) for source in self.project.all_sources)
-        return calls_printf and not self.project.keeps_namespace
-
-    def target(self, device_type: str) -> Target:
-        if device_type == "cuda":
-            return Target.GPU
-        return Target.CHECKED if self.checked or current_session() else Target.EMULATOR
+        return calls_printf and self.project.kind is not Kind.SOLUTION
 
     def built(self, target: Target) -> loader.Loaded:
         if target not in self._builds:
@@ -57,17 +52,16 @@ class Extension:
 
     @functools.cached_property
     def takes_dry_runs(self) -> bool:
-        is_quick_to_build = self.project.is_stable or self.project.is_device_only  # others take a minute
-        if not is_quick_to_build or self.project.keeps_namespace:
-            return False
+        if self.project.kind not in (Kind.KERNELS, Kind.STABLE):
+            return False  # building it would take a minute
         try:
-            self.built(Target.CHECKED)
+            self.built(Target.EMULATOR)
         except BuildError:
             return False
         return True
 
     def call_checked(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a function of the checked build."""
+        """Calls a function of the emulator's build, with its checks."""
         if isinstance(function, torch._ops.OpOverload):
             names = [argument.name for argument in function._schema.arguments]
             function = functools.partial(call_kernel, function)
@@ -128,15 +122,14 @@ class BuiltFunction:
                     f"got a {str(tensor.layout).removeprefix('torch.')} one on {tensor.device}"
                 )
         if len({tensor.device.type for tensor in tensors}) > 1:
-            if self.extension.project.keeps_namespace or not self.extension.project.is_stable:
+            if self.extension.project.kind is not Kind.STABLE:
                 return "cuda"  # its host code may rightly read a tensor on the CPU
             devices = " and ".join(str(tensor.device) for tensor in tensors)
             raise RuntimeError(f"{self.__name__}: expected all tensors on one device, got {devices}")
         return tensors[0].device.type if tensors else toolchain.device().type
 
     def _emulate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        target = self.extension.target("cpu")
-        function = self.extension.built(target).members[self.__name__]
-        if target is Target.EMULATOR:
+        function = self.extension.built(Target.EMULATOR).members[self.__name__]
+        if not (self.extension.checked or current_session()):
             return call_unchecked(loader.emulator_runtime(), lambda: function(*args, **kwargs))
         return self.extension.call_checked(function, *args, **kwargs)

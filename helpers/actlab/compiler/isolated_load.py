@@ -1,4 +1,4 @@
-"""Loads a new library in a forked child first: PyTorch answers a bad registration by aborting the process."""
+"""Loads a new library in a forked child first: at a bad registration PyTorch aborts, or before 2.12 only prints."""
 
 import ctypes
 import os
@@ -31,10 +31,10 @@ def require_loadable(project: Project, library: Path) -> Path:
             finally:
                 os._exit(0)
         status = os.waitpid(child, 0)[1]
-        if not os.WIFSIGNALED(status) or os.WTERMSIG(status) not in (signal.SIGABRT, signal.SIGSEGV):
-            return library
         log.seek(0)
         said = log.read().decode(errors="replace")
     reason = re.search(r"(?:Exception in aoti_torch|what\(\)):\s*(.*)", said)
+    if not reason and not (os.WIFSIGNALED(status) and os.WTERMSIG(status) in (signal.SIGABRT, signal.SIGSEGV)):
+        return library
     cause = reason[1][:300] if reason else "it crashed"
     raise BuildError(f"{project.name} builds, but PyTorch refuses to load it: {cause}", said)

@@ -12,9 +12,10 @@ from typing import Any
 from ..common.errors import BuildError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
-from . import cache, habits, kernels, recipes, registration, second_opinion
+from . import cache, kernels, nvcc_check, recipes, registration
+from .errors import hints
 from .isolated_load import require_loadable
-from .project import Project, Target
+from .project import Kind, Project, Target
 from .source import digest
 
 
@@ -32,8 +33,8 @@ os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, a
 
 
 def build(project: Project, target: Target) -> Loaded:
-    if project.is_device_only:
-        habits.refuse_two_indices(project.sources[0])
+    if project.kind is Kind.KERNELS:
+        hints.refuse_two_indices(project.sources[0])
         if target is Target.GPU:
             return Loaded(kernels.for_gpu(project))
     key = recipes.key_for(project, target)
@@ -53,39 +54,39 @@ def emulator_runtime() -> Runtime:
 def _library(project: Project, target: Target, key: str) -> Path:
     for source in project.all_sources:
         registration.check_schemas(source)
-        habits.refuse_pythons_launch(source)
-    if target is not Target.GPU:
+        hints.refuse_pythons_launch(source)
+    if target is Target.EMULATOR:
         emulator_runtime()
     if found := cache.find(key):
         return found
     if target is Target.GPU:
         recipe = recipes.for_gpu(project, f"actlab_{key}")
     else:
-        recipe = recipes.for_emulator(project, f"actlab_{key}", checked=target is Target.CHECKED)
+        recipe = recipes.for_emulator(project, f"actlab_{key}")
     try:
-        if project.is_device_only:
+        if project.kind is Kind.KERNELS:
             return cache.get(key, recipe)
         return cache.get(key, lambda folder: require_loadable(project, recipe(folder)))
     except BuildError as error:
-        is_in_doubt = target is not Target.GPU and error.is_the_compilers
-        raise (second_opinion.blamed_rightly(project, error) if is_in_doubt else error) from None
+        is_in_doubt = target is Target.EMULATOR and error.is_the_compilers
+        raise (nvcc_check.blamed_rightly(project, error) if is_in_doubt else error) from None
 
 
 def _load(project: Project, path: Path) -> Loaded:
-    before = frozenset() if project.is_device_only else registration.operator_names()
+    before = frozenset() if project.kind is Kind.KERNELS else registration.operator_names()
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         cause = str(error).removeprefix(f"{path}: ")
         raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
-    if project.is_device_only:
+    if project.kind is Kind.KERNELS:
         return Loaded(kernels.for_emulator(project, library, emulator_runtime()))
     added = registration.operator_names() - before
     if not hasattr(library, f"PyInit_{path.stem}"):
         operators = registration.operators_in(path.stem, added)
         for operator in operators.values():
             registration.skip_autograd(operator)
-            if not project.keeps_namespace:
+            if project.kind is not Kind.SOLUTION:
                 registration.refuse_transforms(operator)
         return Loaded(operators, False, added, library)
     spec = importlib.util.spec_from_file_location(path.stem, path)

@@ -9,10 +9,10 @@ from pathlib import Path
 from ..common.errors import UnsupportedError
 from ..common.progress import Progress
 from . import cache, nvcc, nvrtc, toolchain
-from .project import Project
+from .project import Kind, Project
 from .source import digest
 
-ARCHITECTURE = "sm_90"  # for every card: it is the instruction set that timing/sass can run
+ARCHITECTURE = "sm_90"  # for every card: it is the instruction set that estimating/sass can run
 
 DISASSEMBLER_REQUIREMENT = "nvidia-cuda-nvdisasm"
 _NVRTC_REQUIREMENTS = "cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
@@ -35,14 +35,14 @@ def install_command(*, with_host_code: bool) -> str | None:
 
 
 def listing(project: Project) -> str:
-    if command := install_command(with_host_code=not project.is_device_only):
+    if command := install_command(with_host_code=project.kind is not Kind.KERNELS):
         raise UnsupportedError(f"that needs NVIDIA's tools, but no GPU: {command}")
     return _listing(project, find_disassembler())
 
 
 @functools.lru_cache(maxsize=16)
 def _listing(project: Project, disassembler: Path) -> str:
-    if project.is_device_only and nvrtc.version():
+    if project.kind is Kind.KERNELS and nvrtc.version():
         binary = nvrtc.compile_for(project, ARCHITECTURE)[0]
     else:
         binary = nvcc.compile_only(project.sources[0], ["-cubin", f"-arch={ARCHITECTURE}"]).read_bytes()

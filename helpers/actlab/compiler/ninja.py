@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import UnsupportedError
-from . import diagnostics, toolchain
+from . import toolchain
+from .errors import diagnostics
 from .project import Project
 from .source import digest
 

@@ -1,5 +1,6 @@
 """nvcc's part of a build. Short of linking, it works without a GPU and against a CPU-only torch."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ import torch
 from ..common.progress import Progress
 from ..emulator import card
 from . import cache, ninja, toolchain, torch_paths
-from .project import Project
+from .project import Kind, Project, of_source
 from .source import Source, digest
 from .torch_paths import STABLE_FLAGS, Flags
 
@@ -23,15 +24,19 @@ def identity() -> tuple[object, ...]:
     return toolchain.require_nvcc().banner, os.environ.get("CC")
 
 
+def flags_of(kind: Kind) -> list[str]:
+    """What cpp_extension would give nvcc, so that its verdict is that of a plain build."""
+    usual = [] if kind is Kind.KERNELS else torch_paths.nvcc_flags()
+    return [*usual, *(STABLE_FLAGS if kind is Kind.STABLE else [])]
+
+
 def command(project: Project, flags: Sequence[str]) -> Flags:
-    """nvcc with the flags that cpp_extension would give it, so that its verdict is that of a plain build."""
-    own = [*flags, *project.nvcc_flags]
-    if project.is_stable:
-        needs_thrust = project.includes("thrust/", "cub/") or any("complex" in name.lower() for name in project.headers)
-        own = [*STABLE_FLAGS, *own, *([] if needs_thrust else [f"-I{Path(__file__).with_name('lean_headers')}"])]
+    own = [*flags_of(project.kind), *flags, *project.nvcc_flags]
+    needs_thrust = project.includes("thrust/", "cub/") or any("complex" in name.lower() for name in project.headers)
+    if project.kind is Kind.STABLE and not needs_thrust:
+        own.append(f"-I{Path(__file__).with_name('lean_headers')}")
     host = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
-    usual = [] if project.is_device_only else torch_paths.nvcc_flags()
-    return [*toolchain.require_nvcc().command, *host, *usual, *torch_paths.compile_flags(own)]
+    return [*toolchain.require_nvcc().command, *host, *torch_paths.compile_flags(own)]
 
 
 def toolkit_folders() -> tuple[Flags, Flags]:
@@ -49,7 +54,7 @@ def ptx(source: Source) -> str:
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:
-    project = Project((source,), nvcc_flags=tuple(flags))
+    project = dataclasses.replace(of_source(source), nvcc_flags=tuple(flags))
 
     def make(folder: Path) -> Path:
         step = ninja.Step("product", [*command(project, WITHOUT_GPU), "device.cu", "-o", "product"])

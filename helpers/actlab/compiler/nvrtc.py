@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import UnsupportedError
-from . import cache, declarations, diagnostics
+from . import cache, declarations
+from .errors import diagnostics
 from .project import Project
 from .source import digest
 

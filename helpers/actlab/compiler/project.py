@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from . import declarations, toolchain
 from .source import Source, read_text
 
@@ -16,19 +18,29 @@ from .source import Source, read_text
 class Target(enum.Enum):
     GPU = "the GPU"
     EMULATOR = "the emulator"
-    CHECKED = "the emulator, with memory checks"
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Target":
+        return cls.GPU if device.type == "cuda" else cls.EMULATOR
+
+
+class Kind(enum.Enum):
+    KERNELS = "device code alone, which is no extension: Python launches its kernels"
+    STABLE = "operators on PyTorch's stable ABI, as the course writes them"
+    CLASSIC = "any other extension, such as one on torch/extension.h"
+    SOLUTION = "what a solution file gives to cpp_extension: it has flags and a namespace of its own, so it loads once"
 
 
 @dataclass(frozen=True)
 class Project:
     """Usually a single .cu file."""
 
+    kind: Kind
     sources: tuple[Source, ...]
     host_sources: tuple[Source, ...] = ()  # C++ that nvcc does not see
     host_flags: tuple[str, ...] = ()
     nvcc_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
-    keeps_namespace: bool = False  # its operators are called through torch.ops, so it loads only once
 
     @property
     def all_sources(self) -> tuple[Source, ...]:
@@ -47,44 +59,42 @@ class Project:
     def includes(self, *prefixes: str) -> bool:
         return any(header.startswith(prefixes) for header in self.headers)
 
-    @property
-    def is_stable(self) -> bool:
-        return self.includes("torch/csrc/stable/") and not self.includes(
-            "ATen/", "c10/", "torch/extension.h", "torch/types.h"
-        )
-
-    @functools.cached_property
-    def is_device_only(self) -> bool:
-        """Then it is no extension: Python launches its kernels."""
-        if self.keeps_namespace or self.includes("torch/", "ATen/", "c10/", "pybind11/"):
-            return False
-        return not declarations.has_host_code(self.sources[0].text)
-
     def quote(self, file: str, line: int) -> str | None:
         return next(filter(None, (source.quote(file, line) for source in self.all_sources)), None)
 
     def to_plain(self) -> dict[str, Any]:
         """For a pickle, which should name no class that may move."""
-        return asdict(self)
+        plain = {name: value for name, value in asdict(self).items() if name != "kind"}
+        return plain | {"keeps_namespace": self.kind is Kind.SOLUTION}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Project":
-        sources: dict[str, Any] = {
-            name: tuple(Source(**one) for one in plain[name]) for name in ("sources", "host_sources")
-        }
-        return cls(**plain | sources)
+        sources, host_sources = (tuple(Source(**one) for one in plain[name]) for name in ("sources", "host_sources"))
+        if not plain["keeps_namespace"]:
+            return of_source(sources[0])
+        flags = (plain[name] for name in ("host_flags", "nvcc_flags", "link_flags"))
+        return cls(Kind.SOLUTION, sources, host_sources, *flags)
+
+
+def of_source(source: Source) -> Project:
+    """Its kind goes by the headers that the preprocessor finds."""
+    classic = Project(Kind.CLASSIC, (source,))
+    if not classic.includes("torch/", "ATen/", "c10/", "pybind11/"):
+        return classic if declarations.has_host_code(source.text) else Project(Kind.KERNELS, (source,))
+    is_unstable = classic.includes("ATen/", "c10/", "torch/extension.h", "torch/types.h")
+    return Project(Kind.STABLE, (source,)) if classic.includes("torch/csrc/stable/") and not is_unstable else classic
 
 
 def of_device_code(name: str, text: str, header_folders: Sequence[Path]) -> Project | None:
     """None if the text has host code. Including the course's usual header is none: it gets the device's part."""
     text = re.sub(r'#\s*include\s*"elementwise.cuh"', '#include "packs.cuh"', text)
-    project = Project((Source.from_text(name, text, header_folders),))
-    return project if project.is_device_only else None
+    project = of_source(Source.from_text(name, text, header_folders))
+    return project if project.kind is Kind.KERNELS else None
 
 
 def of_file(path: Path, header_folders: Sequence[Path]) -> Project:
     alone = of_device_code(path.name, read_text(path), [path.parent, *header_folders])
-    return alone or Project((Source.from_file(path, header_folders),))
+    return alone or of_source(Source.from_file(path, header_folders))
 
 
 @functools.lru_cache(maxsize=64)

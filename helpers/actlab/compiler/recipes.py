@@ -12,22 +12,12 @@ from ..common.errors import BuildError, UnsupportedError
 from ..emulator import card
 from ..emulator import flags as emulator_flags
 from ..emulator.rewrite import rewrite, rewrite_host
-from . import (
-    architectures,
-    cache,
-    kernels,
-    launch_switch,
-    ninja,
-    nvcc,
-    quick_headers,
-    registration,
-    toolchain,
-    torch_paths,
-)
-from .project import Project, Target
+from . import architectures, cache, kernels, ninja, nvcc, registration, toolchain, torch_paths
+from .classic import launch_switch, quick_headers
+from .errors.unsupported import explain_emulator_failure
+from .project import Kind, Project, Target
 from .source import Source, digest
-from .torch_paths import STABLE_FLAGS, Flags
-from .unsupported import explain_emulator_failure
+from .torch_paths import Flags
 
 Recipe = Callable[[Path], Path]  # fills an empty folder, and returns the product in it
 Units = dict[str, tuple[str, Flags]]  # by file name: its text, and its compiler's command
@@ -35,7 +25,11 @@ Units = dict[str, tuple[str, Flags]]  # by file name: its text, and its compiler
 # Parsing these is two thirds of a g++ build, so a file that includes them all gets them precompiled.
 _FOR_DEVICE_CODE = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
 _FOR_OPERATORS = [*_FOR_DEVICE_CODE, *(f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor"))]
-_EMULATOR_BUILD_FILES = ("arch_macro.py", "card.py", "flags.py", "instrumentation.py", "rewrite.py")
+_BUILD_CODE = {
+    "compiler": ("declarations", "kernels", "nvcc", "recipes", "registration", "torch_paths"),
+    "compiler/classic": ("launch_switch", "quick_headers"),
+    "emulator": ("arch_macro", "card", "flags", "instrumentation", "rewrite"),
+}
 
 
 def tools(target: Target) -> tuple[object, ...]:
@@ -51,24 +45,10 @@ def key_for(project: Project, target: Target) -> str:
 
 @functools.cache
 def _own_code() -> str:
-    here = Path(__file__)
-    files = [path for path in emulator_flags.INCLUDE.parent.rglob("*") if path.suffix in (".h", ".cpp")]
-    files += [emulator_flags.INCLUDE.with_name(name) for name in _EMULATOR_BUILD_FILES]
-    files += [
-        here,
-        *(
-            here.with_name(f"{name}.py")
-            for name in (
-                "declarations",
-                "kernels",
-                "launch_switch",
-                "nvcc",
-                "quick_headers",
-                "registration",
-                "torch_paths",
-            )
-        ),
-    ]
+    package = Path(__file__).parents[1]
+    folders = package / "emulator", package / "compiler/classic"
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".h", ".cpp")]
+    files += [package / f"{folder}/{name}.py" for folder, names in _BUILD_CODE.items() for name in names]
     return digest([path.read_bytes() for path in sorted(files)])
 
 
@@ -78,7 +58,7 @@ def for_gpu(project: Project, name: str) -> Recipe:
         project, name, [*toolchain.architecture_flags(), "-lineinfo", "--threads=2", "--split-compile=8"]
     )
     link = [*project.link_flags, *nvcc.toolkit_folders()[1], *torch_paths.link_flags(cuda=True)]
-    if project.keeps_namespace:  # a solution file's
+    if project.kind is Kind.SOLUTION:
         units["switch.cpp"] = launch_switch.SOURCE, _host_command([])
         link += launch_switch.LINK_FLAGS
     return lambda folder: _compile_and_link(folder, project, name, units, link)
@@ -100,29 +80,32 @@ def _gpu_units(project: Project, name: str, flags: list[str]) -> Units:
     if architectures.flags_among(project.nvcc_flags):  # as in cpp_extension, they replace the usual ones
         flags = [flag for flag in flags if not architectures.flags_among([flag])]
     device = nvcc.command(project, [*flags, f"-Xcompiler=-fPIC,-O1,-fvisibility=hidden,{_warning_flag(project)}"])
-    host = _host_command(
-        [*(STABLE_FLAGS if project.is_stable else []), *project.host_flags, *nvcc.toolkit_folders()[0]]
-    )
+    host = _host_command([*project.host_flags, *nvcc.toolkit_folders()[0]])
     return {f"host{index}.cpp": (text, host) for index, text in _texts(project, project.host_sources, name)} | {
         f"device{index}.cu": (text, device) for index, text in _texts(project, project.sources, name)
     }
 
 
-def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
-    clang = toolchain.host_compiler().is_clang
-    flags: Flags = [*emulator_flags.compile_flags(checked=checked, clang=clang), _warning_flag(project)]
-    flags += STABLE_FLAGS if project.is_stable else []
-    flags += [flag for flag in torch_paths.nvcc_flags() if flag.startswith("-D")] if not project.is_device_only else []
+def for_emulator(project: Project, name: str) -> Recipe:
+    clang, kind = toolchain.host_compiler().is_clang, project.kind
+    flags: Flags = [*emulator_flags.compile_flags(clang=clang), _warning_flag(project)]
+    flags += [flag for flag in nvcc.flags_of(kind) if flag.startswith(("-D", "-std"))]
     # Without the project's own flags, so that all share a precompiled header. g++ reads the text if a macro matters.
     common = list(flags)
     flags += [flag for flag in (*project.host_flags, *project.nvcc_flags) if flag.startswith(("-D", "-U", "-I"))]
     fast_math = any(flag.lstrip("-") == "use_fast_math" for flag in project.nvcc_flags)
-    shared = _FOR_DEVICE_CODE if project.is_device_only else _FOR_OPERATORS
-    if not clang and (project.is_device_only or (project.is_stable and project.headers.issuperset(shared))):
+    link: Flags = [*emulator_flags.link_flags(clang=clang)]
+    shared, ending = [], ""
+    # What the first two kinds need of PyTorch the runtime has loaded, and linking with it takes half a second.
+    match kind:
+        case Kind.KERNELS:
+            shared, ending = _FOR_DEVICE_CODE, kernels.entry_points(project.sources[0].text)
+        case Kind.STABLE:
+            shared = _FOR_OPERATORS if project.headers.issuperset(_FOR_OPERATORS) else []
+        case _:
+            link += torch_paths.link_flags(cuda=False)
+    if shared and not clang:
         flags += ["-I", _precompiled_header(shared, flags).parent, "-include", "prelude.h"]
-    link: Flags = [*emulator_flags.link_flags(checked=checked, clang=clang)]
-    link += [] if project.is_device_only else torch_paths.link_flags(cuda=False)
-    ending = kernels.entry_points(project.sources[0].text) if project.is_device_only else ""
 
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, *flags])
@@ -131,7 +114,7 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
             for index, text in _texts(project, project.host_sources, name)
         } | {
             f"device{index}.cpp": (
-                f"#include <cuda_runtime.h>\n{rewrite(text, checked=checked, fast_math=fast_math)}{ending}",
+                f"#include <cuda_runtime.h>\n{rewrite(text, fast_math=fast_math)}{ending}",
                 command,
             )
             for index, text in _texts(project, project.sources, name)
@@ -142,8 +125,8 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
             raise explain_emulator_failure(project, error) from None
 
     def make(folder: Path) -> Path:
-        for stand_in, headers in quick_headers.stand_ins_for(project):
-            quick = [f"-I{stand_in}"]
+        for lighter, headers in quick_headers.lighter_headers_for(project):
+            quick = [f"-I{lighter}"]
             if not clang:
                 quick.append(f"-I{_precompiled_header(['torch/extension.h'], [*quick, *common]).parent}")
             first = "torch/extension.h" if clang else "prelude.h"
@@ -152,7 +135,7 @@ def for_emulator(project: Project, name: str, *, checked: bool) -> Recipe:
             except UnsupportedError:
                 raise
             except BuildError:
-                pass  # it may use more of that header than the stand-in has
+                pass  # it may use more of that header than the lighter one has
         return attempt(folder)
 
     return make
@@ -162,20 +145,18 @@ def for_runtime() -> Recipe:
     source = Source.from_file(emulator_flags.RUNTIME / "runtime.cpp")
     units = {source.name: (source.text, _host_command(emulator_flags.RUNTIME_FLAGS))}
     link = torch_paths.link_flags(cuda=False)
-    return lambda folder: _compile_and_link(folder, Project((source,)), "runtime", units, link)
+    return lambda folder: _compile_and_link(folder, Project(Kind.CLASSIC, (source,)), "runtime", units, link)
 
 
 def _texts(project: Project, sources: Sequence[Source], namespace: str) -> list[tuple[int, str]]:
-    texts = (
-        one.text if project.keeps_namespace else registration.with_namespace(one.text, namespace) for one in sources
-    )
-    return list(enumerate(texts))
+    if project.kind is Kind.SOLUTION:
+        return list(enumerate(one.text for one in sources))
+    return list(enumerate(registration.with_namespace(one.text, namespace) for one in sources))
 
 
 def _warning_flag(project: Project) -> str:
     """A forgotten `return` crashes Python. Others' files must build just as they do without actlab."""
-    is_ours = project.is_device_only or any("torch_glue.cuh" in one.files for one in project.all_sources)
-    return "-Werror=return-type" if is_ours else "-w"
+    return "-Werror=return-type" if project.kind in (Kind.KERNELS, Kind.STABLE) else "-w"
 
 
 def _host_command(flags: Sequence[str | Path]) -> Flags:
@@ -202,6 +183,6 @@ def _compile_and_link(
 def _precompiled_header(headers: Sequence[str], flags: Flags) -> Path:
     text = "".join(f"#include <{name}>\n" for name in headers)
     step = ninja.Step("prelude.h.gch", [*_host_command(flags), "-xc++-header", "prelude.h"])
-    project = Project((Source.from_text("prelude.h", text),))
+    project = Project(Kind.CLASSIC, (Source.from_text("prelude.h", text),))
     key = digest(text, step, tools(Target.EMULATOR))
     return cache.get(key, lambda folder: ninja.run(folder, project, {"prelude.h": text}, [step]), is_inner=True)

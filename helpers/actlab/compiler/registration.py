@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import NoReturn
 
 import torch
@@ -9,10 +10,10 @@ import torch
 from ..common.cpp_text import apply_edits, code_only, partner
 from ..common.errors import BuildError
 from .declarations import parameter_names
+from .macros import declarations_in, string_in
 from .source import Source
 
 _LIBRARY = re.compile(r"\b(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?\s*\(\s*(\w+)")
-_STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
 
 
 def with_namespace(text: str, namespace: str) -> str:
@@ -24,26 +25,34 @@ def registered_names(text: str) -> list[str]:
     """As far as can be read from a text that may not build."""
     code = code_only(text)
     by_hand = [match[1] for match in re.finditer(r'\.def\s*\(\s*"(\w+)', text) if code[match.start()] == "."]
-    return [*re.findall(r"\bACTLAB_(?:OPERATOR|ACTIVATION)\s*\(\s*(\w+)", code), *by_hand]
+    return [*(one.name for one in declarations_in(text)), *by_hand]
 
 
 def check_schemas(source: Source) -> None:
     """Names the line of a schema that PyTorch would refuse."""
-    seen = set()
+    seen: set[str] = set()
     for file, text in source.files.items():
-        code = code_only(text)
-        for match in re.finditer(r"\bACTLAB_(?:OPERATOR|ACTIVATION)\s*(\()\s*(\w+)|\.def\s*(\()", code):
-            start, name = match.start(1 if match[1] else 3), match[2] or ""
-            schema = "".join(_STRING.findall(text[start : partner(code, start)])).replace('\\"', '"')
-            if "(" not in schema or not (name or _in_registration(code, start)):
-                continue
-            line = code.count("\n", 0, start) + 1
-            mistake = _mistake(name, schema) or (f"registers the operator {name} twice" if name in seen else None)
-            if not mistake and "ACTIVATION" in match[0]:
-                mistake = _swapped_names(name, schema, code) or _unused_backward(name, schema, code)
-            if mistake:
-                raise BuildError(f"{source.name} {mistake}\n{source.quote(file, line)}", line=source.line(file, line))
-            seen |= {name} - {""}
+        for place, mistake in _mistakes(text, seen):
+            line = text.count("\n", 0, place) + 1
+            raise BuildError(f"{source.name} {mistake}\n{source.quote(file, line)}", line=source.line(file, line))
+
+
+def _mistakes(text: str, seen: set[str]) -> Iterator[tuple[int, str]]:
+    code = code_only(text)
+    for one in (one for one in declarations_in(text) if "(" in one.schema):
+        name, schema = one.name, one.schema
+        mistake = _mistake(name, schema) or (f"registers the operator {name} twice" if name in seen else None)
+        if not mistake and one.macro == "ACTIVATION":
+            mistake = _swapped_names(name, schema, code)
+        if not mistake and one.macro != "OPERATOR":
+            mistake = _unused_backward(name, schema, code)
+        if mistake:
+            yield one.start, mistake
+        seen.add(name)
+    for match in re.finditer(r"\.def\s*\(", code):
+        schema = string_in(text, code, match.end() - 1)
+        if "(" in schema and _in_registration(code, match.start()) and (mistake := _mistake("", schema)):
+            yield match.start(), mistake
 
 
 def _mistake(name: str, schema: str) -> str | None:

@@ -3,13 +3,13 @@
 import codecs
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
+from ..common.cpp_definitions import used_by
 from ..common.cpp_text import code_only, words
-from .older_headers import migrated
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
@@ -31,6 +31,16 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
+class Header:
+    path: Path
+    name: str  # as messages show it: "packs.cuh", or "detail/loop.cuh"
+    text: str
+
+
+Finder = Callable[[str, Header | None], Header | None]  # from the name in an #include, and the header that holds it
+
+
+@dataclass(frozen=True)
 class Source:
     name: str  # as messages show it: "relu.cu", or "cell"
     text: str  # headers inlined, with #line directives that lead back to them
@@ -42,9 +52,12 @@ class Source:
 
     @classmethod
     def from_text(cls, name: str, text: str, header_folders: Sequence[Path] = ()) -> "Source":
-        name = re.sub(r'["\\\n]', "_", name)
-        inliner = _Inliner(header_folders)
-        return cls(name, inliner.expand(name, _with_unix_line_ends(text), None, False), inliner.files)
+        return cls.with_headers(name, text, partial(_find_in, header_folders))
+
+    @classmethod
+    def with_headers(cls, name: str, text: str, find: Finder) -> "Source":
+        name, inliner = re.sub(r'["\\\n]', "_", name), _Inliner(find)
+        return cls(name, inliner.expand(name, _with_unix_line_ends(text), False), inliner.files)
 
     @cached_property
     def code(self) -> str:
@@ -54,6 +67,12 @@ class Source:
     def fingerprint(self) -> str:
         """Changes with the code, its literals and its headers, and not with comments or layout."""
         return digest(words(re.sub(r"^#line .*", "", self.text, flags=re.MULTILINE)))
+
+    @cached_property
+    def used_fingerprint(self) -> str:
+        """As `fingerprint`, but what its headers define and it does not use is left out."""
+        main, *headers = self.files.values()
+        return digest([words("\n".join([*one.conditions, one.text])) for one in used_by(main, headers)])
 
     def line(self, file: str, number: int) -> str | None:
         lines = self.files[file].split("\n") if file in self.files else []
@@ -65,13 +84,13 @@ class Source:
 
 
 class _Inliner:
-    def __init__(self, header_folders: Sequence[Path]) -> None:
+    def __init__(self, find: Finder) -> None:
         self.files: dict[str, str] = {}
-        self._header_folders = header_folders
-        self._open: list[Path] = []
-        self._settled: set[Path] = set()  # `#pragma once` headers that were included outside any #if
+        self._find = find
+        self._open: list[Header] = []
+        self._settled: set[Header] = set()  # `#pragma once` headers that were included outside any #if
 
-    def expand(self, name: str, text: str, path: Path | None, conditional: bool) -> str:
+    def expand(self, name: str, text: str, conditional: bool) -> str:
         self.files[name] = text
         output, depth = [f'#line 1 "{name}"'], 0
         for number, (line, code) in enumerate(zip(text.split("\n"), code_only(text).split("\n"), strict=True), 1):
@@ -79,7 +98,7 @@ class _Inliner:
             word = directive[1] if directive else ""
             depth += word.startswith("if") - (word == "endif")
             include = _INCLUDE.match(line) if word == "include" else None
-            header = self._find(include[1], path) if include else None
+            header = self._find(include[1], self._open[-1] if self._open else None) if include else None
             if header:
                 output += [self._header(header, conditional or depth > 0), f'#line {number + 1} "{name}"']
             elif word in ("else", "elif", "endif") and not line.endswith("\\"):
@@ -88,20 +107,30 @@ class _Inliner:
                 output.append("" if directive and directive.groups() == ("pragma", "once") else line)
         return "\n".join(output)
 
-    def _find(self, name: str, includer: Path | None) -> Path | None:
-        folders = [includer.parent, *self._header_folders] if includer else self._header_folders
-        return next(((folder / name).resolve() for folder in folders if (folder / name).is_file()), None)
-
-    def _header(self, path: Path, conditional: bool) -> str:
-        if path in self._settled or path in self._open:
+    def _header(self, header: Header, conditional: bool) -> str:
+        if header in self._settled or header in self._open:
             return ""
-        text = migrated(path.name, read_text(path))
-        self._open.append(path)
-        body = self.expand(path.name, text, path, conditional)
+        self._open.append(header)
+        body = self.expand(header.name, header.text, conditional)
         self._open.pop()
-        if not re.search(r"^\s*#\s*pragma\s+once", code_only(text), re.MULTILINE):
+        if not re.search(r"^\s*#\s*pragma\s+once", code_only(header.text), re.MULTILINE):
             return body
         if not conditional:
-            self._settled.add(path)
-        guard = f"ACTLAB_ONCE_{digest(path.name, words(text))}"
+            self._settled.add(header)
+        guard = _guard(header)
         return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
+
+
+@lru_cache(maxsize=128)
+def _guard(header: Header) -> str:
+    return f"ACTLAB_ONCE_{digest(header.name, words(header.text))}"
+
+
+def _find_in(folders: Sequence[Path], spelled: str, includer: Header | None) -> Header | None:
+    beside = [includer.path.parent] if includer else []
+    for path in (folder / spelled for folder in [*beside, *folders]):
+        if path.is_file():
+            path = path.resolve()
+            names = (path.relative_to(home) for home in map(Path.resolve, folders) if path.is_relative_to(home))
+            return Header(path, str(min(names, key=lambda name: len(name.parts), default=path.name)), read_text(path))
+    return None

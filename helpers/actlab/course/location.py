@@ -12,7 +12,7 @@ PACKAGED = _HERE if IS_INSTALLED else _HERE.parents[2]
 def current() -> Path:
     """The copy of the course that the working directory is in, else the packaged one."""
     here = Path.cwd()
-    copies = (folder for folder in (here, *here.parents) if (folder / "kernels/torch_glue.cuh").is_file())
+    copies = (folder for folder in (here, *here.parents) if (folder / "kernels/packs.cuh").is_file())
     return next(copies, PACKAGED)
 
 

@@ -12,7 +12,9 @@ _MACRO, _DEFINED_MACRO = re.compile(r"\b__CUDA_ARCH__\b"), "EMULATOR_ARCH"
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(?:\\\n|.)*", re.MULTILINE)
 _ENDS_A_FUNCTIONS_HEAD = re.compile(r"\)\s*(?:(?:const|noexcept|mutable|override)\s*)*(?:->[^()]*)?$")
 _FOR_THE_DEVICE = re.compile(r"\b__(?:global|device)__\b")
-_HOST_CODE = re.compile(r"<<<|TORCH_LIBRARY|\b(?:PYBIND11_MODULE|ACTLAB_(?:OPERATOR|ACTIVATION))\b|#\s*include\b")
+_HOST_CODE = re.compile(
+    r"<<<|TORCH_LIBRARY|\b(?:PYBIND11_MODULE|ACTLAB_(?:OPERATOR|ACTIVATION|ELEMENTWISE))|#\s*include\b"
+)
 _ASSEMBLY = re.compile(r"\b(?:asm|__asm|__asm__)\b")
 
 
@@ -25,14 +27,16 @@ def with_device_branches(text: str) -> str:
     bodies = list(_function_bodies(plain))
     for conditions, whole in _conditionals(code):
         is_outside_functions = not any(whole.start in body for body in bodies)
-        if _has_a_stand_in(code, conditions, whole) or (is_outside_functions and _is_host_code(code, whole, bodies)):
+        if _has_a_plain_branch(code, conditions, whole) or (
+            is_outside_functions and _is_host_code(code, whole, bodies)
+        ):
             places = [place for place in places if not any(place[0] in condition for condition in conditions)]
     edits: list[Edit] = []
     for body in bodies:
         head = plain[head_start(plain, body.start) : body.start]
         own = [place for place in places if place[0] in body]
         if own and ("__host__" in head or not _FOR_THE_DEVICE.search(head)):
-            edits.append((body.start, body.stop, _for_both_sides(text, body, own)))
+            edits.append((body.start, body.stop, _for_host_and_device(text, body, own)))
             places = [place for place in places if place not in own]
     return apply_edits(text, [*edits, *((*place, _DEFINED_MACRO) for place in places)])
 
@@ -59,7 +63,7 @@ def _conditionals(code: str) -> Iterator[tuple[list[range], range]]:
             unfinished[-1].append(range(*match.span()))
 
 
-def _has_a_stand_in(code: str, conditions: list[range], whole: range) -> bool:
+def _has_a_plain_branch(code: str, conditions: list[range], whole: range) -> bool:
     """Inline PTX cannot run here, so the other branch has to."""
     return len(conditions) > 1 and bool(_ASSEMBLY.search(code, whole.start, whole.stop))
 
@@ -70,7 +74,7 @@ def _is_host_code(code: str, whole: range, bodies: list[range]) -> bool:
     return bool(_HOST_CODE.search(inside)) or (defines_functions and not _FOR_THE_DEVICE.search(inside))
 
 
-def _for_both_sides(text: str, body: range, places: list[tuple[int, int]]) -> str:
+def _for_host_and_device(text: str, body: range, places: list[tuple[int, int]]) -> str:
     """A function that kernels and host code may both call gets its body twice."""
     for_host = text[body.start : body.stop]
     for_device = apply_edits(for_host, [(a - body.start, b - body.start, _DEFINED_MACRO) for a, b in places])

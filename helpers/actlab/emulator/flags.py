@@ -6,13 +6,11 @@ from pathlib import Path
 from . import card
 
 INCLUDE = Path(__file__).with_name("include")
-LEAN_TORCH = Path(__file__).with_name("lean_torch")
-LEAST_TORCH = Path(__file__).with_name("least_torch")
 RUNTIME = Path(__file__).with_name("runtime")
 
 # Functions of PyTorch's C interface that need a GPU or hide an allocation,
-# and their stand-ins in runtime/stand_ins.h.
-_STAND_INS = {
+# and their shims in runtime/torch_shims.h.
+_SHIMS = {
     "aoti_torch_get_current_cuda_stream": "emulator_current_stream",
     "aoti_torch_empty_strided": "emulator_empty_strided",
     "aoti_torch_create_device_guard": "emulator_create_guard",
@@ -25,15 +23,13 @@ _STAND_INS = {
 RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", f"-I{INCLUDE}"]
 
 
-def compile_flags(*, checked: bool, clang: bool) -> list[str]:
+def compile_flags(*, clang: bool) -> list[str]:
     flags = [f"-I{INCLUDE}", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", *card.DEFINES]
     # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
     flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"]
-    flags += [f"-D{name}={stand_in}" for name, stand_in in _STAND_INS.items()]
+    flags += [f"-D{name}={shim}" for name, shim in _SHIMS.items()]
     if not clang:
         flags.append("-ftrack-macro-expansion=0")  # an error inside a macro points at its use
-    if not checked:
-        return [*flags, "-O1"]
     # Optimised only so far that each access in the source stays one access of the same width.
     if clang:
         return [
@@ -54,5 +50,5 @@ def compile_flags(*, checked: bool, clang: bool) -> list[str]:
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1", "-fno-plt"]
 
 
-def link_flags(*, checked: bool, clang: bool) -> list[str]:
-    return ["-Wl,--wrap=memcpy"] if checked and clang else []
+def link_flags(*, clang: bool) -> list[str]:
+    return ["-Wl,--wrap=memcpy"] if clang else []

@@ -1,4 +1,4 @@
-"""The calls that a checked build gets besides the compiler's own hook for each load and store."""
+"""The calls that a build gets besides the compiler's own hook for each load and store."""
 
 import re
 from collections.abc import Iterator
@@ -6,29 +6,29 @@ from collections.abc import Iterator
 from ..common.cpp_text import Edit, head_start, partner, without_directives
 
 C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
-_TURN = "::emulator::turn()"
+_ITERATION = "::emulator::iteration()"
 
 
 def _loops(text: str, code: str) -> Iterator[Edit]:
-    """Every loop reports each turn, so that it can be stopped.
+    """Every loop reports each iteration, so that it can be stopped.
 
     No condition changes, or the compiler would ask for a `return` after an endless loop.
     """
     ends_of_do: set[int | None] = set()
     for match in re.finditer(r"\b(for|while)\s*\(|\b(do|goto)\b", code):
         if match[2] == "goto":
-            yield match.start(), match.start(), f"for ({_TURN};;) "
+            yield match.start(), match.start(), f"for ({_ITERATION};;) "
         elif match[2] == "do":
             ends_of_do.add(_end_of_do(code, match.end(), ends_of_do))
-            yield match.end(), match.end(), f" if ({_TURN}, false); else"
+            yield match.end(), match.end(), f" if ({_ITERATION}, false); else"
         elif (end := partner(code, match.end() - 1)) is None or match.start() in ends_of_do:
             continue
         elif match[1] == "while" and code[match.end() : end].strip() not in ("0", "false"):  # a macro may end a `do`
             yield *match.span(), "for (;"
-            yield end, end, f"; {_TURN}"
+            yield end, end, f"; {_ITERATION}"
         elif match[1] == "for" and (header := _outside_brackets(code[match.end() : end])).count(";") == 2:
             has_step = code[match.end() + header.rindex(";") + 1 : end].strip(" \t\n\\")
-            yield end, end, f", {_TURN}" if has_step else _TURN
+            yield end, end, f", {_ITERATION}" if has_step else _ITERATION
 
 
 def _end_of_do(code: str, position: int, taken: set[int | None]) -> int | None:

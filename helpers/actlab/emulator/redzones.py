@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from .sides import Side, mark, placed, side_of_result
+from .memory_spaces import MemorySpace, mark, placed, space_of_result
 
 REDZONE_BYTES = 1 << 16
 POISON = 0xFF  # in every byte: a NaN of any floating type, and not one that arithmetic makes
@@ -48,7 +48,7 @@ def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:
     storage = buffer.untyped_storage()[REDZONE_BYTES : buffer.numel() - REDZONE_BYTES]
     storage._redzone_buffer = buffer
     tensor = torch.empty(0, dtype=like.dtype, device=buffer.device)
-    return mark(tensor.set_(storage, skew // like.element_size(), like.shape, like.stride()), Side.GPU)
+    return mark(tensor.set_(storage, skew // like.element_size(), like.shape, like.stride()), MemorySpace.GPU)
 
 
 def copy_with_redzones(tensor: Tensor, device: torch.device | None = None) -> Tensor:
@@ -107,7 +107,7 @@ class RedzoneAllocations(TorchDispatchMode):
         super().__init__()
         self._on_result, self._call_operator = on_result, call_operator
         self.operations = 0
-        self.plain_cpu, self.sees_moves = Side.EITHER, True
+        self.plain_cpu, self.sees_moves = MemorySpace.EITHER, True
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -136,9 +136,9 @@ class RedzoneAllocations(TorchDispatchMode):
     def _placed(self, result: Tensor, arguments: list[Any], *, is_a_move: bool) -> Tensor:
         sources = [value for value in arguments if isinstance(value, Tensor)]
         device = next((value for value in arguments if isinstance(value, torch.device)), None)
-        side = side_of_result(device, sources, plain_cpu=self.plain_cpu)
-        if side is Side.HOST and not self.sees_moves:
-            side = Side.EITHER
-        if side is not Side.GPU:
-            self.plain_cpu = Side.EITHER  # from now on it may come from this tensor's options()
-        return placed(result, side, sources, is_a_move=is_a_move)
+        space = space_of_result(device, sources, plain_cpu=self.plain_cpu)
+        if space is MemorySpace.HOST and not self.sees_moves:
+            space = MemorySpace.EITHER
+        if space is not MemorySpace.GPU:
+            self.plain_cpu = MemorySpace.EITHER  # from now on it may come from this tensor's options()
+        return placed(result, space, sources, is_a_move=is_a_move)

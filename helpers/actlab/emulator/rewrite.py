@@ -24,7 +24,7 @@ _RENAMES = [
     (r"(?<=::)kCUDA\b", "kCPU"),
     (r"(?<=DeviceType::)CUDA\b", "CPU"),
     (r"(?<=\.)cuda(?=\s*\(\s*\))", "cpu"),
-    # What is really meant for the CPU asks for it by an index (see sides.py).
+    # What is really meant for the CPU asks for it by an index (see memory_spaces.py).
     (r"(?<=\.)cpu\s*\(\s*\)", f"to({_HOST})"),
     (r"[(,]\s*(?P<span>(?:torch|at|c10)::kCPU)\s*(?:\)|,(?!\s*-?\d))", _HOST),
     (r"[!=]=\s*(?:\w+::)+\bk(?P<span>CPU)\b", "CUDA"),
@@ -35,10 +35,10 @@ _RENAMES = [
 ]
 
 
-def rewrite(text: str, *, checked: bool = False, fast_math: bool = False) -> str:
+def rewrite(text: str, *, fast_math: bool = False) -> str:
     text = with_device_branches(text)
     finders = [_inline_assembly, _renames, _printing, _shared_variables, _launches, _null_arguments]
-    for find_edits in [*finders, *([_fast_powers] if fast_math else []), *(INSTRUMENTS if checked else ())]:
+    for find_edits in [*finders, *([_fast_powers] if fast_math else []), *INSTRUMENTS]:
         text = apply_edits(text, list(find_edits(text, code_only(text))))
     return text
 
@@ -109,7 +109,7 @@ def _launches(text: str, code: str) -> Iterator[Edit]:
         kernel = " ".join(code[start : match.start()].replace("\\\n", " ").split())
         name = kernel.partition("<")[0].strip()
         text_of_name = f"EMULATOR_TEXT({name})" if re.fullmatch(r"[\w:# ]+", name) else f'"{name}"'
-        call = f"[=](auto... emulator_arguments) {{ {kernel}(emulator_arguments...); }}"
+        call = f"[=](const auto&... emulator_arguments) EMULATOR_UNCHECKED {{ {kernel}(emulator_arguments...); }}"
         yield start, match.end(), f"::emulator::launcher({text_of_name}, {call}, "
         yield end, end + 3, ")"
 

@@ -108,8 +108,8 @@ class Runtime:
         """In a sample, this memory reads as `values`, over and over."""
         self._library.emulator_fill(start, size, values.ctypes.data, values.nbytes)
 
-    def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, side: int) -> None:
-        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), side)
+    def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, space: int) -> None:
+        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), space)
 
     def launch(
         self, name: str, run_thread: Any, arguments: bytes, grid: Sequence[int], block: Sequence[int], shared_bytes: int

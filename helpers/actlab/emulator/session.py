@@ -1,4 +1,4 @@
-"""Calls into a checked build: tells the runtime which memory is fair, and turns faults into errors."""
+"""Calls with the emulator's checks: tells the runtime which memory is fair, and turns faults into errors."""
 
 import contextlib
 import contextvars
@@ -16,10 +16,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from ..common.errors import Interrupted, KernelError
+from .memory_spaces import MemorySpace, is_on_host, mark, space_of
+from .placeholders import Placeholders, placeholder_behind
 from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span, take_as_output
 from .runtime import Frames, Launch, Runtime, Settings
-from .sides import Side, is_on_host, mark, side_of
-from .stand_ins import StandIns, stand_in_behind
 
 Quote = Callable[[str, int], str | None]
 
@@ -46,16 +46,16 @@ class Call:
 
 @dataclass(frozen=True)
 class Sampling:
-    """Only a few blocks of each launch run, and on stand-ins, so that no tensor is allocated or changed."""
+    """Only a few blocks of each launch run, and on placeholders, so that no tensor is allocated or changed."""
 
     blocks: int
     multiprocessors: int  # of the card that host code may ask about
-    stand_ins: StandIns
+    placeholders: Placeholders
 
 
 @dataclass
 class Session:
-    """While one is open, every loaded operator that this thread calls runs its checked build and reports here."""
+    """While one is open, every loaded operator that this thread calls runs with its checks and reports here."""
 
     edge_blocks: int = 0
     access_limit: int = 0
@@ -90,7 +90,7 @@ class Session:
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What a kernel or an operator gets in place of these."""
-        return self.sampling.stand_ins.replace((args, kwargs)) if self.sampling else (args, kwargs)
+        return self.sampling.placeholders.replace((args, kwargs)) if self.sampling else (args, kwargs)
 
     @property
     def extensions(self) -> list[Any]:
@@ -123,15 +123,15 @@ class _Regions:
         start, end = tensor.data_ptr(), tensor.data_ptr() + span(tensor)
         return next((r for r in self.known if r.start <= start and end <= r.start + r.size), None)
 
-    def add(self, region: Region, side: Side, margin: int = 0) -> None:
+    def add(self, region: Region, space: MemorySpace, margin: int = 0) -> None:
         self.known.append(region)
-        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin, side)
+        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin, space)
 
-    def add_tensor(self, name: str, tensor: Tensor, side: Side, *, is_output: bool = False) -> Region:
+    def add_tensor(self, name: str, tensor: Tensor, space: MemorySpace, *, is_output: bool = False) -> Region:
         region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
-        self.add(region, side, REDZONE_BYTES if redzones(tensor) else 0)
-        if stand_in := stand_in_behind(tensor):
-            self._runtime.fill(stand_in.start, stand_in.size, stand_in.values)
+        self.add(region, space, REDZONE_BYTES if redzones(tensor) else 0)
+        if placeholder := placeholder_behind(tensor):
+            self._runtime.fill(placeholder.start, placeholder.size, placeholder.values)
         self._alive.append(tensor)
         return region
 
@@ -139,22 +139,24 @@ class _Regions:
         for name, value in arguments.items():
             for tensor in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(tensor, Tensor):
-                    side = Side.HOST_ARGUMENT if is_on_host(tensor) else side_of(tensor)
-                    self.add_tensor(name, tensor, side, is_output=take_as_output(tensor))
+                    space = MemorySpace.HOST_ARGUMENT if is_on_host(tensor) else space_of(tensor)
+                    self.add_tensor(name, tensor, space, is_output=take_as_output(tensor))
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         for _, region in _kept:
-            self.add(Region("an earlier result", region.start, region.size, region.item_size, False), Side.EITHER)
+            self.add(
+                Region("an earlier result", region.start, region.size, region.item_size, False), MemorySpace.EITHER
+            )
 
     def add_result(self, tensor: Tensor, copied_from: Tensor | None) -> None:
         if not tensor.is_cpu or tensor.numel() == 0 or self.find(tensor):
             return
         take_as_output(tensor)
         if source := self.find(copied_from) if copied_from is not None else None:
-            region = self.add_tensor(f"a copy of {source.name}", tensor, side_of(tensor))
+            region = self.add_tensor(f"a copy of {source.name}", tensor, space_of(tensor))
         else:
             outputs = sum(region.is_output for region in self.known)
             name = f"output {outputs + 1}" if outputs else "the output"
-            region = self.add_tensor(name, tensor, side_of(tensor), is_output=True)
+            region = self.add_tensor(name, tensor, space_of(tensor), is_output=True)
         _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
 
 
@@ -170,8 +172,8 @@ def call_checked(
     """
     session, quote = current_session() or Session(), extension.project.quote
     tensors = [value for value in tree_leaves(dict(arguments)) if isinstance(value, Tensor)]
-    if tensors and side_of(tensors[0]) is Side.EITHER:
-        mark(tensors[0], Side.GPU)  # it chooses where a call runs
+    if tensors and space_of(tensors[0]) is MemorySpace.EITHER:
+        mark(tensors[0], MemorySpace.GPU)  # it chooses where a call runs
     # Python would notice an interrupt only once the call had returned.
     interruptible = (
         threading.current_thread() is threading.main_thread()
@@ -206,8 +208,8 @@ def call_checked(
 @contextlib.contextmanager
 def _watching_allocations(regions: _Regions, arguments: list[Tensor]) -> Iterator[None]:
     mode = RedzoneAllocations(regions.add_result)
-    if all(side_of(tensor) is Side.GPU for tensor in arguments):
-        mode.plain_cpu = Side.GPU
+    if all(space_of(tensor) is MemorySpace.GPU for tensor in arguments):
+        mode.plain_cpu = MemorySpace.GPU
     # Autograd drops a .to() that changes nothing here, and the mode has to see each one.
     mode.sees_moves = not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments))
     with torch._C._AutoDispatchBelowAutograd() if mode.sees_moves else contextlib.nullcontext(), mode:

@@ -74,7 +74,9 @@ class AgainstProblem:
         models = functools.partial(solution_file.models_at, model_class, self._file, self._sized, self._device)
         return own_test.passes(runner, models, self._get_inputs)
 
-    def excuse(self, finding: Finding, solution: Path, model_class: Any, runner: Runner | None) -> str | None:
+    def why_shrinking_explains(
+        self, finding: Finding, solution: Path, model_class: Any, runner: Runner | None
+    ) -> str | None:
         """Why a wrong finding at the smaller size may say nothing about the full one."""
         full, small = self._file.full, self._sized
         if not self.is_shrunk or finding.kind in full_size_only.AT_ANY_SIZE:

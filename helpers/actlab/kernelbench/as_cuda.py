@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from ..emulator import card
+from ..emulator.memory_spaces import MemorySpace, is_on_host, placed, space_of
 from ..emulator.session import current_session
-from ..emulator.sides import Side, is_on_host, placed, side_of
 
 _CUDA, _CPU = torch.device("cuda", 0), torch.device("cpu")
 FACTORIES = ["empty", "zeros", "ones", "full", "rand", "randn", "randint"]
@@ -73,19 +73,19 @@ def pretend_cuda(folder: str) -> None:
     def answering(value: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: value
 
-    def by_side(on_gpu: Any, on_host: Any) -> Callable[..., Any]:
+    def by_space(on_gpu: Any, on_host: Any) -> Callable[..., Any]:
         return lambda tensor: on_host if is_on_host(tensor) else on_gpu
 
     for name, answers in {"is_cuda": (True, False), "is_cpu": (False, True), "device": (_CUDA, _CPU)}.items():
         real = getattr(Tensor, name).__get__
-        setattr(Tensor, name, property(for_callers_in(folder, by_side(*answers), real)))
+        setattr(Tensor, name, property(for_callers_in(folder, by_space(*answers), real)))
     for name, value in _ANSWERS.items():
         setattr(torch.cuda, name, for_callers_in(folder, answering(value), getattr(torch.cuda, name)))
     Tensor.cuda = lambda self, *args, **kwargs: self  # type: ignore[method-assign]
     for owner, names in ((torch, FACTORIES), (Tensor, _METHODS)):
         for name in names:
             setattr(owner, name, _on_cpu(folder, name, getattr(owner, name)))
-    Tensor.get_device = for_callers_in(folder, by_side(0, -1), Tensor.get_device)  # type: ignore[method-assign]
+    Tensor.get_device = for_callers_in(folder, by_space(0, -1), Tensor.get_device)  # type: ignore[method-assign]
 
 
 def _on_cpu(folder: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,10 +101,10 @@ def _on_cpu(folder: str, name: str, function: Callable[..., Any]) -> Callable[..
         values = [*args, *kwargs.values()]
         sources = [value for value in values if isinstance(value, Tensor)]
         if asked := next(filter(None, map(_device_type, [name, *values])), None):
-            side = Side.GPU if asked == "cuda" else Side.HOST
+            space = MemorySpace.GPU if asked == "cuda" else MemorySpace.HOST
         else:
-            side = side_of(sources[-1 if name in ("to", "type_as") else 0]) if sources else Side.HOST
-        return placed(result, side, sources, is_a_move=True)
+            space = space_of(sources[-1 if name in ("to", "type_as") else 0]) if sources else MemorySpace.HOST
+        return placed(result, space, sources, is_a_move=True)
 
     return call
 

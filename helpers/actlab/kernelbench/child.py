@@ -1,14 +1,12 @@
 """The process that runs a solution file: its log, its memory, and the time that it has had."""
 
-import contextlib
 import os
 import re
 import signal
-import subprocess
 import time
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Protocol
 
 _LOG_BYTES = 2000
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -23,15 +21,8 @@ def memory_for_each(jobs: int) -> int:
     return max(2 << 30, os.sysconf("SC_PHYS_PAGES") * _PAGE * 3 // 4 // jobs)
 
 
-class Process(Protocol):
-    pid: int
-    returncode: int | None
-
-    def wait(self, timeout: float | None) -> int | None: ...
-
-
 class Child:
-    def __init__(self, process: Process, connection: Connection, output: int) -> None:
+    def __init__(self, process: BaseProcess, connection: Connection, output: int) -> None:
         self._process, self.connection = process, connection
         self._output = [output]  # until it is closed
         self._log = b""  # only the end
@@ -71,9 +62,8 @@ class Child:
         deadline = time.monotonic() + 5
         while self._output and time.monotonic() < deadline and wait(self._output, 1.0):
             self._read_output()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        status, lines = self._process.returncode or 0, self._log.decode(errors="replace").strip().splitlines()
+        self._process.join(5)
+        status, lines = self._process.exitcode or 0, self._log.decode(errors="replace").strip().splitlines()
         said = ([line for line in lines if re.match(r"[\w.]+Error: ", line)] or lines)[
             -1:
         ]  # advice may follow an error

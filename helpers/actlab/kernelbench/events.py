@@ -45,7 +45,7 @@ class FullSizeLeft:
 
 
 @dataclass(frozen=True)
-class Excused:
+class NeedsFullSize:
     """It failed, but may be written for the full size alone."""
 
 
@@ -56,4 +56,4 @@ class Finished:
     needs_new_process: bool = False
 
 
-Event = Starting | Trying | Building | FullSizeLeft | Excused | Finished
+Event = Starting | Trying | Building | FullSizeLeft | NeedsFullSize | Finished

@@ -70,5 +70,5 @@ def _judge_version() -> str:
     """All but the files that a verdict depends on: actlab's own code, the compilers and the card."""
     device = toolchain.device()
     code = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    tools = recipes.tools(Target.GPU if device.type == "cuda" else Target.CHECKED)
+    tools = recipes.tools(Target.of(device))
     return digest(code, tools, toolchain.find_nvcc(), toolchain.ask_driver("name") if device.type == "cuda" else None)

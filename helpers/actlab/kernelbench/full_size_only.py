@@ -14,11 +14,11 @@ from ..checking.report import Finding
 from ..common.cpp_text import code_only
 from ..common.errors import KernelError
 from ..emulator import card
-from ..timing.estimating.calls import call_on_stand_ins
+from ..estimating.calls import call_on_placeholders
 from .cost import Cost, MadeOn, settings_of
 from .problem_file import Sized
 
-# No size excuses these.
+# These are wrong at any size.
 AT_ANY_SIZE = {"build", "no-launch", "input-changed", "reused-output", "cached-result", "device", "gradient"}
 FAULTS = {"out-of-bounds", "misaligned", "bad-launch", "raises", "crash", "hang", "deadlock"}
 _OF_A_LAUNCH = re.compile(r"thread|block|tile|warp|grid|<<<|__launch_bounds__", re.IGNORECASE)
@@ -67,7 +67,7 @@ def faults_at_full_size(finding: Finding, make_model: Callable[..., Any], full: 
             return torch.func.functional_call(model, state, arguments)
 
         with torch.no_grad():
-            call_on_stand_ins(call, (model.state_dict(), *inputs), {}, card.MULTIPROCESSORS, any_operator=True)
+            call_on_placeholders(call, (model.state_dict(), *inputs), {}, card.MULTIPROCESSORS, any_operator=True)
     except KernelError:
         return True
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Stand-ins for cpp_extension's load_inline and load, which build for either target through the cache."""
+"""Replacements for cpp_extension's load_inline and load, which build for either target through the cache."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +10,10 @@ import torch
 
 from ..common.errors import BuildError
 from ..compiler import architectures
+from ..compiler.classic.launch_switch import LaunchSwitch
 from ..compiler.extension import Extension
-from ..compiler.launch_switch import LaunchSwitch
-from ..compiler.project import Project
-from ..compiler.second_opinion import asking_meanwhile, nvcc_accepts
+from ..compiler.nvcc_check import asking_meanwhile, nvcc_accepts
+from ..compiler.project import Kind, Project, Target
 from ..compiler.source import Source
 from ..emulator.redzones import call_kernel
 from ..operators.library import Library, library_for
@@ -68,13 +68,13 @@ class Builder:
         if not architectures.flags_among(nvcc_flags):
             nvcc_flags += self._cards_that_the_file_chose()
         project = Project(
-            tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags, True
+            Kind.SOLUTION, tuple(device), tuple(host), (*host_flags, *includes), (*nvcc_flags, *includes), link_flags
         )
         try:
             with self._building():
                 library = library_for(project) if self._device.type == "cuda" else _emulated(project)
                 extension = library._extension
-                built = extension.built(extension.target(self._device.type))
+                built = extension.built(Target.of(self._device))
                 if options.get("is_python_module", True) and not built.is_python_module:
                     raise BuildError(
                         f"{project.name} defines no Python module: pass functions=[...], or write a PYBIND11_MODULE"

@@ -40,7 +40,7 @@ def judge(
     wrong = {one.kind for one in small.findings if one.level == WRONG}
     left = watcher.full_size_left
     is_settled = wrong & _NOT_CLEARED or (wrong and left and left.is_elementwise)
-    if left is None or is_settled or (small.unjudged and not watcher.is_excused):
+    if left is None or is_settled or (small.unjudged and not watcher.needs_full_size):
         return Verdict(small, watcher.lacked_something)
     again = Watcher(job(["values", OWN_TEST, *([] if small.speed else [SPEED])], True), time_limit, workers)
     return Verdict(with_full_size(small, again.run(progress), left.shapes), again.lacked_something)

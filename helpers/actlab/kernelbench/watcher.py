@@ -16,10 +16,10 @@ from .events import (
     SPEED,
     Building,
     Event,
-    Excused,
     Finished,
     FullSizeLeft,
     Job,
+    NeedsFullSize,
     Starting,
     Trying,
 )
@@ -46,7 +46,7 @@ class Watcher:
         self._ran_out: str | None = None  # of time or of memory
         self.lacked_something = False  # that another try may have, such as memory
         self.full_size_left: FullSizeLeft | None = None
-        self.is_excused = False
+        self.needs_full_size = False
 
     def run(self, progress: Progress | None) -> Report:
         while self._steps_left:
@@ -82,8 +82,8 @@ class Watcher:
                         progress.text = f"{'Building' if is_under_way else 'Checking'} {self._check.report.candidate}"
                 case FullSizeLeft():
                     self.full_size_left = event
-                case Excused():
-                    self.is_excused = True
+                case NeedsFullSize():
+                    self.needs_full_size = True
                 case Finished(check, steps_left, needs_new_process):
                     self._check, self._steps_left = check, steps_left
                     if needs_new_process or not steps_left:
@@ -97,7 +97,7 @@ class Watcher:
         return self._time_limit * _SLOW_STEPS.get(now.step, 1) * (3 if self._job.at_full_size else 1)
 
     def _note_timeout(self, now: _Whereabouts, limit: float) -> None:
-        """Slow is not wrong. Only the emulator, which counts a loop's turns, can call it a hang."""
+        """Slow is not wrong. Only the emulator, which counts a loop's iterations, can call it a hang."""
         where = (
             f"for {now.input}" if now.input else f"while {'building' if now.is_building else now.step or 'starting'}"
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import os
 import sys
 import traceback
@@ -32,14 +31,14 @@ from .events import (
     SPEED,
     Building,
     Event,
-    Excused,
     Finished,
     FullSizeLeft,
     Job,
+    NeedsFullSize,
     Starting,
     Trying,
 )
-from .gpu_turns import GpuTurns
+from .gpu_lock import GpuLock
 from .inline import Builder
 from .speed import YOURS, speedup_in, time_solution
 
@@ -51,18 +50,18 @@ class Worker:
         self._job, self._tell = job, tell
         self._check, self._report = job.check, job.check.report
         self._device = toolchain.device()
-        self._turns = GpuTurns(self._device, self._off_the_clock)
+        self._gpu_lock = GpuLock(self._device, self._off_the_clock)
         self._builder = Builder(self._device, self._building)
         self._against: AgainstProblem | None = None
         self._model_class: Any = None
 
     def run(self) -> None:
-        self._turns.take(alone=self._job.at_full_size)
+        self._gpu_lock.take(alone=self._job.at_full_size)
         runner, left = self._load(), list(self._job.steps)
         while runner and left:
             step = left.pop(0)
             self._tell(Starting(step))
-            self._turns.take(alone=step in _NEEDS_THE_WHOLE_CARD or self._job.at_full_size)
+            self._gpu_lock.take(alone=step in _NEEDS_THE_WHOLE_CARD or self._job.at_full_size)
             can_go_on = self._run_step(step, runner)
             if self._note_build_errors() or self._report.unjudged:
                 break
@@ -75,7 +74,7 @@ class Worker:
         if step == SPEED:
             return self._time(runner)
         if step == SIZES:
-            self._excuse_wrong_findings(runner)
+            self._drop_findings_of_shrinking(runner)
         elif step == OWN_TEST:
             with contextlib.suppress(Unjudgeable, UnsupportedError, torch.OutOfMemoryError):
                 self._report.passes_kernelbench = self._passes_own_test(runner)
@@ -83,13 +82,15 @@ class Worker:
             return self._check.run(step, runner)
         return True
 
-    def _excuse_wrong_findings(self, runner: Runner | None) -> None:
+    def _drop_findings_of_shrinking(self, runner: Runner | None) -> None:
         wrong = [one for one in self._report.findings if one.level == WRONG]
         if self._against and wrong:
-            excuses = (self._against.excuse(one, self._job.file, self._model_class, runner) for one in wrong)
-            if all(found := list(excuses)):
+            reasons = (
+                self._against.why_shrinking_explains(one, self._job.file, self._model_class, runner) for one in wrong
+            )
+            if all(found := list(reasons)):
                 self._report.findings, self._report.not_tried, self._report.unjudged = [], [], found[0]
-                self._tell(Excused())
+                self._tell(NeedsFullSize())
 
     def _passes_own_test(self, runner: Runner) -> bool | None:
         if self._against:
@@ -98,7 +99,7 @@ class Worker:
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:
-        with self._turns.paused(), self._off_the_clock():
+        with self._gpu_lock.paused(), self._off_the_clock():
             yield
 
     @contextlib.contextmanager
@@ -189,9 +190,9 @@ class Worker:
             finding = Finding(WRONG, "build", message, "The file fails before any kernel can run.")
             if self._against and self._model_class:  # its constructor may insist on the full size
                 refusal = dataclasses.replace(finding, kind="raises", message=f"{type(error).__name__}: {error}")
-                self._report.unjudged = self._against.excuse(refusal, path, self._model_class, None)
+                self._report.unjudged = self._against.why_shrinking_explains(refusal, path, self._model_class, None)
             if self._report.unjudged:
-                self._tell(Excused())
+                self._tell(NeedsFullSize())
             else:
                 self._report.findings.append(finding)
 
@@ -215,14 +216,8 @@ class Worker:
         return True
 
 
-def main(descriptor: int) -> None:
-    gc.freeze()  # PyTorch's own objects stay, so no collection need visit them
+def main(watcher: Connection) -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this process is the one to go
-    with Connection(descriptor) as watcher:
-        Worker(watcher.recv(), watcher.send).run()
+    Worker(watcher.recv(), watcher.send).run()
     os._exit(0)  # a thread or an exit hook of the file must not hold the process
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

@@ -1,6 +1,7 @@
 """Starts the processes that run solution files, and sees that each ends, with all that it started."""
 
 import contextlib
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -8,57 +9,48 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
-from ..compiler import toolchain
-from .child import Child, Process, memory_for_each
-from .fork_server import ForkServer
+from . import worker
+from .child import Child, memory_for_each
 
 
-class Workers(contextlib.ExitStack):
-    """Forking saves each worker its imports. On a GPU it starts afresh, since CUDA survives no fork."""
+class Workers:
+    """Each is forked from a server that has imported PyTorch, and has used neither OpenMP's threads nor CUDA."""
 
-    def __init__(self, jobs: int, *, may_fork: bool) -> None:
-        super().__init__()
-        self.memory = memory_for_each(jobs)
-        self.jobs = jobs
-        self._server = ForkServer() if may_fork and not toolchain.has_gpu() else None
-        if self._server:
-            self.callback(self._server.close)
+    def __init__(self, jobs: int) -> None:
+        self.memory, self.jobs = memory_for_each(jobs), jobs
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([f"{__package__}.preload"])
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Child]:
         ours, theirs = Pipe()
-        output, their_output = os.pipe()  # whatever the file prints must not get into --json
-        with ours, os.fdopen(output, "rb"):
-            with theirs, os.fdopen(their_output, "wb"):
-                process: Process = self._forked(theirs, their_output) or _start_afresh(theirs, their_output)
+        output, their_output = Pipe(duplex=False)  # whatever the file prints must not get into --json
+        process = self._context.Process(target=_work, args=(theirs, their_output, dict(os.environ)))
+        with ours, output:
+            with theirs, their_output:
+                process.start()
             try:
-                with _ending_with_the_block(process):
-                    yield Child(process, ours, output)
+                with _ending_with_the_block(process.pid):
+                    yield Child(process, ours, output.fileno())
             finally:
-                process.wait(None)
-
-    def _forked(self, connection: Connection, output: int) -> Process | None:
-        """None too if the server has died: a fresh worker's own output then says what is amiss."""
-        try:
-            return self._server.start_worker(connection, output) if self._server else None
-        except (EOFError, OSError):
-            return None
+                process.kill()  # it may not have a group of its own yet
+                process.join()
 
 
-def _start_afresh(connection: Connection, output: int) -> subprocess.Popen[bytes]:
-    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "actlab.kernelbench.worker", str(connection.fileno())],
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=subprocess.STDOUT,
-        pass_fds=[connection.fileno()],
-        start_new_session=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "ACTLAB_PROGRESS": "0"},
-    )
+def _work(watcher: Connection, output: Connection, environment: dict[str, str]) -> None:
+    os.setsid()
+    with output, Path(os.devnull).open() as nothing:
+        for standard, new in enumerate([nothing.fileno(), output.fileno(), output.fileno()]):
+            os.dup2(new, standard)
+    os.environ.clear()
+    os.environ.update(environment, ACTLAB_PROGRESS="0")
+    del sys.argv[1:]
+    if sys.path[0] in ("", str(Path.cwd())):
+        del sys.path[0]  # its files would hide a solution's imports
+    worker.main(watcher)
 
 
-def _ending_with_the_block(process: Process) -> subprocess.Popen[bytes]:
+def _ending_with_the_block(group: int | None) -> subprocess.Popen[bytes]:
     # Its input closes when the block ends, and also when this process is killed and can do nothing itself.
-    ends_the_group = ["/bin/sh", "-c", f"read _; kill -KILL -{process.pid}"]
+    ends_the_group = ["/bin/sh", "-c", f"read _; kill -KILL -{group}"]
     return subprocess.Popen(ends_the_group, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)

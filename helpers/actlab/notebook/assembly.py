@@ -7,11 +7,11 @@ from typing import Any
 from ..common.errors import with_short_errors
 from ..compiler import nvcc, nvrtc, toolchain
 from ..compiler.parameters import demangled
-from ..compiler.project import of_file
+from ..compiler.project import Kind, of_file
 from ..course import location
 from ..emulator import card
 from ..operators.kernel import Kernel
-from ..operators.library import LoadedOperator
+from ..operators.loaded import LoadedOperator
 from .excerpts import Excerpt
 
 
@@ -28,7 +28,7 @@ def ptx(file: Any, kernel: str | None = None, matching: str = "") -> Excerpt:
     else:
         raise TypeError(f"expected a file's name, or a kernel or operator from a cell or actlab.load, got {file!r}")
     title = f"PTX of {kernel or getattr(file, '__name__', project.name)}" + (" (some lines)" if matching else "")
-    if project.is_device_only and nvrtc.version():
+    if project.kind is Kind.KERNELS and nvrtc.version():
         assembly = nvrtc.compile_for(project, f"compute_{card.CAPABILITY}")[0].decode()
     elif toolchain.find_nvcc():
         assembly = nvcc.ptx(project.sources[0])
@@ -50,7 +50,7 @@ def _entry(assembly: str, kernel: str | None, operator: LoadedOperator | None, s
         whole: re.split(r"[<(]", whole.replace("(anonymous namespace)", ""))[0].split("::")[-1] for whole in entries
     }
     chosen = [whole for whole in entries if kernel in (None, names[whole])]
-    if operator and kernel is None:  # by the course's habit, its kernel or formula is named after it
+    if operator and kernel is None:  # in the course, its kernel or formula is named after it
         own = operator.__name__.replace("_", "").lower()
         pattern = rf"\b{own}(kernel|formula)?\b"
         chosen = [whole for whole in chosen if re.search(pattern, whole.replace("_", "").lower())] or chosen

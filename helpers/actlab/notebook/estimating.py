@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import with_short_errors
+from ..estimating.estimate import Estimate, estimate_call
 from ..plots.estimate_bars import plot_terms
 from ..plots.style import Figure
-from ..timing.estimating.estimate import Estimate, estimate_call
 
 
 class DrawnEstimate(Estimate):

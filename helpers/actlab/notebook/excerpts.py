@@ -9,10 +9,11 @@ import pygments
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from ..common.cpp_text import code_only, partner
+from ..common.cpp_definitions import definitions_in
 from ..common.errors import with_short_errors
+from ..compiler import macros
 from ..compiler.source import Source, read_text
-from ..course import location
+from ..course import copies, location
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,39 +40,30 @@ class Excerpt:
 @with_short_errors
 def show(file: str | Path, *names: str) -> Excerpt:
     """The functions, structs or macros of these names in a kernel file or its headers; with no name, the whole file."""
+    copies.tell_once_if_outdated(location.current())
     path = location.kernel_file(file)
     if not names:
         return Excerpt(f"{path.parent.name}/{path.name}", read_text(path).rstrip())
     texts = Source.from_file(path, [location.current() / "kernels"]).files
-    definitions = {name: _definitions(text) for name, text in texts.items()}
+    definitions = {name: _by_name(text) for name, text in texts.items()}
     homes = [next((file for file in definitions if name in definitions[file]), None) for name in names]
     parts = []
     for name, home in zip(names, homes, strict=True):
         if home is None:
-            raise ValueError(
-                f"{path.name} defines no {name!r}; it defines {', '.join(next(iter(definitions.values())))}"
-            )
+            raise ValueError(f"{path.name} defines no {name!r}; it defines {', '.join(definitions[path.name])}")
         parts.append("\n".join(definitions[home][name]))
-    return Excerpt(", ".join(f"{path.parent.name}/{home}" for home in dict.fromkeys(homes)), "\n\n".join(parts))
+    title = ", ".join(f"{path.parent.name}/{home}" for home in dict.fromkeys(homes))
+    return Excerpt(title, "\n\n".join(dict.fromkeys(parts)))
 
 
-def _definitions(text: str) -> dict[str, list[str]]:
-    """The file's top-level pieces by name, each with the comment right above it."""
-    code = re.sub(r"\bnamespace +\w* *{|\busing +\w+::.*;", lambda found: " " * len(found[0]), code_only(text))
-    found: dict[str, list[str]] = {}
-    position = 0
-    while piece := re.compile(r"#(?:\\\n|.)*|[A-Z_]+\(.*\)(?=\s*?$)|[^\s#}][^{;]*[{;]", re.MULTILINE).search(
-        code, position
-    ):
-        head, position = piece[0], piece.end()
-        if head.endswith("{") and not head.startswith("#"):
-            position = (partner(code, position - 1) or len(code)) + 1
-            position += code[position : position + 1] == ";"
-        without_template = re.sub(r"^template\s*<.*>|__launch_bounds__\(.*?\)", "", head)
-        name = re.search(r"(?:struct|#define|using)\s+(\w+)|^[^#]*?(\w+)\s*[(=]", without_template)
-        comment = re.search(r"(?:^//.*\n)*\Z", text[: piece.start()], re.MULTILINE)
-        if name:
-            found.setdefault(name[1] or name[2], []).append(
-                (comment[0] if comment else "") + text[piece.start() : position]
-            )
-    return found
+def _by_name(text: str) -> dict[str, list[str]]:
+    """Each with the comment right above it. An operator that has no function of its own is shown by its declaration."""
+    defined: dict[str, list[str]] = {}
+    declared: dict[str, list[str]] = {}
+    for one in definitions_in(text):
+        comment = re.search(r"(?:^//.*\n)*\Z", text[: one.start], re.MULTILINE)
+        whole = (comment[0] if comment else "") + one.text
+        for name in one.names:
+            defined.setdefault(name, []).append(whole)
+        declared |= {name: [whole] for found in macros.declarations_in(one.text) for name in found.schemas}
+    return defined | {name: whole for name, whole in declared.items() if name not in defined}

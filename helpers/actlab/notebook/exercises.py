@@ -20,10 +20,10 @@ from ..checking.report import explanation, html_block
 from ..checking.runner import Runner
 from ..common.errors import Declined, with_short_errors
 from ..compiler import toolchain
+from ..estimating.estimate import estimate_call
+from ..estimating.model import ARITHMETIC
+from ..estimating.replay import on_placeholders
 from ..tasks.signature import Signature
-from ..timing.estimating.estimate import estimate_call
-from ..timing.estimating.model import ARITHMETIC
-from ..timing.without_gpu import on_stand_ins
 from ..timing.workloads import Forward
 
 _CPU = torch.device("cpu")
@@ -136,7 +136,7 @@ def _undefined_name(answer: Callable[..., Any]) -> str | None:
 def _by_estimate(answer: Callable[..., Any], task: tasks.Task, wanted: float) -> Verdict:
     assert task.signature
     try:
-        workload = on_stand_ins(Forward, task, task.signature.fit(tasks.TRAINING_SHAPE), task.signature.main.dtype)
+        workload = on_placeholders(Forward, task, task.signature.fit(tasks.TRAINING_SHAPE), task.signature.main.dtype)
         guess = estimate_call(workload.bind(answer), (), {}, "H100")
     except Declined as reason:
         return Verdict(False, f"It is right, but its speed could not be judged. {reason}")

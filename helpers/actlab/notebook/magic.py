@@ -7,10 +7,12 @@ from typing import Any, NoReturn
 from ..common.cpp_text import code_only
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import registration
-from ..compiler.project import Project, of_device_code
+from ..compiler.project import Project, of_device_code, of_source
 from ..compiler.source import Source
-from ..course import location
-from ..operators.library import LoadedKernel, LoadedOperator, ModuleFunction, library_for
+from ..course import copies, location
+from ..operators.kernel import Kernel
+from ..operators.library import ModuleFunction, library_for
+from ..operators.loaded import LoadedOperator
 
 # It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
 _FIRST_LINE = '#include "elementwise.cuh"\n'
@@ -22,16 +24,14 @@ def build_cell(cell: str) -> dict[str, Any]:
 
 
 def _project(cell: str) -> Project:
+    copies.tell_once_if_outdated(location.current())
     folders = [location.current() / "kernels", Path.cwd()]
-    if of_device_code("cell", cell, folders):
-        # In an older copy of the course, even the device's headers include PyTorch.
-        for first in ([], [location.PACKAGED / "kernels"]):
-            if project := of_device_code("cell", _FIRST_LINE + cell, [*first, *folders]):
-                return project
-    alone = Project((Source.from_text("cell", "\n" + cell, folders),))
+    if of_device_code("cell", cell, folders) and (project := of_device_code("cell", _FIRST_LINE + cell, folders)):
+        return project
+    alone = of_source(Source.from_text("cell", "\n" + cell, folders))
     if alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
         return alone  # a classic extension brings its own Tensor, which would clash with that of the first line
-    return Project((Source.from_text("cell", _FIRST_LINE + cell, folders),))
+    return of_source(Source.from_text("cell", _FIRST_LINE + cell, folders))
 
 
 def _names_in(cell: str) -> list[str]:
@@ -40,7 +40,7 @@ def _names_in(cell: str) -> list[str]:
 
 
 class Missing:
-    """Stands in for an operator that its cell no longer defines, so that nothing runs the old one."""
+    """Takes the place of an operator that its cell no longer defines, so that nothing runs the old one."""
 
     def __init__(self, name: str, reason: str) -> None:
         self.__name__, self._reason = name, reason
@@ -80,7 +80,7 @@ class _Cells:
         self._define({name: Missing(name, "its %%cuda cell no longer defines it.") for name in own} | members)
 
     def _is_free_or_built(self, name: str) -> bool:
-        return name not in self._names or isinstance(self._names[name], LoadedOperator | LoadedKernel | ModuleFunction)
+        return name not in self._names or isinstance(self._names[name], LoadedOperator | Kernel | ModuleFunction)
 
     def _define(self, members: dict[str, Any]) -> None:
         self._names.update(members)

@@ -25,12 +25,12 @@ class Definition:
 
 
 def define(
-    extension: Extension, name: str, schemas: dict[str, FunctionSchema], *, strided: str | None = None, **options: Any
+    extension: Extension, name: str, schemas: dict[str, FunctionSchema], *, is_derived: bool = False, **options: Any
 ) -> Definition:
     """By the naming convention: NAME_backward makes NAME differentiable, and NAME_with_signs saves bits for it.
 
-    NAME_backward_strided, or the operator that `strided` names, spares a gradient its copy.
-    NAME_backward_from_result stands for NAME_backward, takes the result in place of x, and a gradient as it comes.
+    NAME_backward_strided spares a gradient its copy, and so does a NAME_backward that a declaration has derived.
+    NAME_backward_from_result replaces NAME_backward, takes the result in place of x, and a gradient as it comes.
     """
     saves_result = f"{name}_backward" not in schemas and f"{name}_backward_from_result" in schemas
     backward_name = f"{name}_backward" + "_from_result" * saves_result
@@ -46,12 +46,12 @@ def define(
             return Definition(schema, rule, len(backward.returns), **options)
         if not saves_result and 0 < incoming <= len(schema.returns):
             with_signs = BuiltFunction(extension, f"{name}_with_signs") if f"{name}_with_signs" in schemas else None
-            plain, strided = BuiltFunction(extension, f"{name}_backward"), strided or f"{name}_backward_strided"
-            if strided in schemas and incoming == 1:
-                any_strides = BuiltFunction(extension, strided)
-                kernel = in_order_of_signs(plain, any_strides) if with_signs else as_it_comes(any_strides)
+            plain = BuiltFunction(extension, backward_name)
+            if f"{name}_backward_strided" in schemas and incoming == 1:
+                strided = BuiltFunction(extension, f"{name}_backward_strided")
+                kernel = in_order_of_signs(plain, strided) if with_signs else as_it_comes(strided)
             else:
-                kernel = with_layout(plain, incoming)
+                kernel = as_it_comes(plain) if is_derived else with_layout(plain, incoming)
             return Definition(
                 schema, Rule(name, forward, kernel, incoming, with_signs), len(backward.returns), **options
             )

@@ -56,9 +56,7 @@ class Kernel:
         first = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)), None)
         device = kernel_arguments.device_without_tensors() if first is None else first.device
         device = torch.device("cpu") if session and session.sampling else device
-        built: BuiltKernel = self.extension.built(Target.GPU if device.type == "cuda" else Target.CHECKED).members[
-            self.__name__
-        ]
+        built: BuiltKernel = self.extension.built(Target.of(device)).members[self.__name__]
         values = kernel_arguments.bind(self.__name__, built.parameters, args, kwargs)
         packed = kernel_arguments.pack(self.__name__, built.parameters, values, device)
         pairs = list(zip(built.parameters, values, strict=True))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pickle
 import sys
-import types
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -14,15 +14,15 @@ import torch
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import declarations, loader, toolchain
 from ..compiler.extension import BuiltFunction, Extension
-from ..compiler.project import Project, of_file
-from ..compiler.source import Source, digest
-from ..course import location
+from ..compiler.project import Kind, Project, Target, of_file
+from ..course import copies, location
 from . import shapes
 from .definition import Definition, define
 from .in_place import InPlace, offers_in_place
 from .kernel import Kernel
 from .kernel_arguments import device_without_tensors
-from .operator import Operator
+from .loaded import LoadedOperator
+from .names import Fake
 
 
 @with_short_errors
@@ -32,6 +32,7 @@ def load(name_or_path: str | Path) -> "Library":
     A file with no host code gives its kernels instead.
     Call it again after an edit, of a header too, to get the new code.
     """
+    copies.tell_once_if_outdated(location.current())
     path = location.kernel_file(name_or_path)
     return library_for(of_file(path, [location.current() / "kernels"]))
 
@@ -42,14 +43,14 @@ _libraries: dict[tuple[Project, bool], "Library"] = {}  # an operator can be reg
 def library_for(project: Project, device: torch.device | None = None, *, checked: bool | None = None) -> "Library":
     """Built for `device` at once, and for the other target on first use."""
     extension = Extension(lambda: project, checked=checked)
-    device = device or (device_without_tensors() if project.is_device_only else toolchain.device())
-    built = extension.built(extension.target(device.type))
-    if project.is_device_only and not declarations.kernels_in(project.sources[0].text):
+    device = device or (device_without_tensors() if project.kind is Kind.KERNELS else toolchain.device())
+    built = extension.built(Target.of(device))
+    if project.kind is Kind.KERNELS and not declarations.kernels_in(project.sources[0].text):
         raise BuildError(
             f"{project.name} builds, but defines no kernel, and a main() is never run. Mark a kernel __global__, "
             'or register a formula with a line such as ACTLAB_ACTIVATION(my_formula, "(Tensor x) -> Tensor").'
         )
-    if not built.members and not (project.keeps_namespace or project.is_device_only):
+    if not built.members and project.kind in (Kind.STABLE, Kind.CLASSIC):
         raise BuildError(
             f"{project.name} builds, but registers no operator, and a main() is never run. Write a function that "
             "takes and returns a Tensor, and end with a line such as\n"
@@ -63,19 +64,18 @@ def library_for(project: Project, device: torch.device | None = None, *, checked
 
 
 def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:
-    if extension.project.is_device_only:
-        return {
-            one.name: LoadedKernel(extension, one) for one in declarations.kernels_in(extension.project.sources[0].text)
-        }
+    if extension.project.kind is Kind.KERNELS:
+        return {one.name: _Kernel(extension, one) for one in declarations.kernels_in(extension.project.sources[0].text)}
     if built.is_python_module:  # with no schema, there is nothing to make an operator from
         functions = {name for name, value in built.members.items() if callable(value) and not isinstance(value, type)}
         return built.members | {name: ModuleFunction(extension, name) for name in functions}
     schemas = {name: operator._schema for name, operator in built.members.items()}
     formulas = [name for name in schemas if hasattr(built.library, f"actlab_formula_{name}")]
     options: dict[str, dict[str, Any]] = {name: {"fake": shapes.broadcast, "takes_a_batch": True} for name in formulas}
-    for name in (name for name in formulas if _is_derived(built, name)):
-        options[name]["strided"] = f"{name}_backward"
-    definitions = {name: define(extension, name, schemas, **options.get(name, {})) for name in schemas}
+    definitions = {
+        name: define(extension, name, schemas, is_derived=_is_derived(built, name), **options.get(name, {}))
+        for name in schemas
+    }
     # Called by hand, the parts of a differentiable operator have the results that the convention gives them.
     for name, whole in list(definitions.items()):
         parts: dict[str, Callable[..., Any]] = {
@@ -87,14 +87,16 @@ def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:
         for suffix, fake in parts.items():
             if part := definitions.get(f"{name}_{suffix}"):
                 definitions[f"{name}_{suffix}"] = dataclasses.replace(part, fake=fake)
-    operators = {name: LoadedOperator(extension, definition) for name, definition in definitions.items()}
+    operators = {name: _Operator(extension, definition) for name, definition in definitions.items()}
     for name, operator in operators.items():
         operator.in_place = InPlace(operator) if offers_in_place(name, schemas) else None
     return operators
 
 
 def _is_derived(built: loader.Loaded, name: str) -> bool:
-    return not hasattr(built.library, f"actlab_registers_{name}_backward")
+    """Whether a declaration made its backward, by the symbols that detail/registration.cuh leaves."""
+    is_declared = any(hasattr(built.library, f"actlab_{kind}_{name}") for kind in ("formula", "elementwise"))
+    return is_declared and not hasattr(built.library, f"actlab_registers_{name}_backward")
 
 
 def _backward_fake(whole: Definition) -> Callable[..., Any]:
@@ -104,10 +106,10 @@ def _backward_fake(whole: Definition) -> Callable[..., Any]:
 class Library:
     def __init__(self, extension: Extension, members: dict[str, Any]) -> None:
         self._extension, self._members = extension, members
-        self._kind = "kernel" if extension.project.is_device_only else "operator"
+        self._kind = "kernel" if extension.project.kind is Kind.KERNELS else "operator"
         vars(self).update(members)
 
-    def __getattr__(self, name: str) -> "LoadedOperator":
+    def __getattr__(self, name: str) -> LoadedOperator:
         if name.startswith("_"):
             raise AttributeError(name)
         raise AttributeError(
@@ -122,9 +124,11 @@ class Library:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the source, and builds it again where it is opened."""
-        operators = (one for one in self._members.values() if isinstance(one, LoadedOperator))
-        fakes = {one.__name__: _pickled(one.declared_fake) for one in operators if one.declared_fake}
-        return unpickle, (self._extension.project.to_plain(), self._extension.checked, sys.version_info[:2], fakes)
+        declared = {name: fake for name, one in self._members.items() if (fake := getattr(one, "declared_fake", None))}
+        fakes = {name: _pickled(fake.function) for name, fake in declared.items()}
+        texts = {name: fake.text for name, fake in declared.items()}
+        extension = self._extension
+        return unpickle, (extension.project.to_plain(), extension.checked, sys.version_info[:2], fakes, texts)
 
 
 def _pickled(fake: Callable[..., Any]) -> bytes:
@@ -133,76 +137,48 @@ def _pickled(fake: Callable[..., Any]) -> bytes:
     return cloudpickle.dumps(fake)
 
 
-def unpickle(project: dict[str, Any], checked: bool, python: tuple[int, int], fakes: dict[str, bytes]) -> Library:
+def unpickle(
+    project: dict[str, Any],
+    checked: bool,
+    python: tuple[int, int],
+    fakes: dict[str, bytes],
+    texts: dict[str, str | None] | None = None,
+) -> Library:
     library = library_for(Project.from_plain(project), checked=checked)
-    for name, fake in fakes.items() if python == sys.version_info[:2] else ():  # bytecode is for one version only
-        getattr(library, name).register_fake(pickle.loads(fake))
+    for name, fake in fakes.items():
+        operator, text = getattr(library, name), (texts or {}).get(name)
+        if python == sys.version_info[:2]:
+            operator.declare(Fake(pickle.loads(fake), text))
+        elif not operator.declared_fake:
+            why = "was pickled with a register_fake by Python {}.{}, whose bytecode this one cannot run".format(*python)
+            operator.await_declaration(why)
+            it_was = f". It was:\n{text}" if text else "."
+            warnings.warn(f"{shapes.undeclared(name, why)}{it_was}", stacklevel=2)
     return library
 
 
-class LoadedOperator(Operator):
-    def __init__(self, extension: Extension, definition: Definition) -> None:
-        self.extension = extension
-        self.declared_fake: Callable[..., Any] | None = None
-        self._registered: dict[str, torch._ops.OpOverload] = {}
-        super().__init__(self._namespace_for(definition.rule.name, None), definition)
+class _Member:
+    """It is pickled as a name in its library."""
 
-    @property
-    def source(self) -> Source:
-        return self.extension.project.all_sources[-1]
-
-    def _namespace_for(self, name: str, fake: Callable[..., Any] | None) -> str:
-        """The same in every process, for exported programs, and new with every change, for Inductor's cache."""
-        return f"actlab_{digest(self.extension.project, self.extension.checked, name, _behaviour(fake))}"
-
-    def register_fake(self, fake: Callable[..., Any], /) -> Callable[..., Any]:
-        """Declares the results: `fake` takes the operator's arguments, and returns empty tensors like them."""
-        if not isinstance(fake, types.FunctionType):
-            raise TypeError(f"{self._name}.register_fake: expected a function, got {type(fake).__name__}")
-        self._registered[self._namespace] = self._opoverload
-        namespace = self._namespace_for(self._name, fake)
-        self.declared_fake = fake
-        self._definition = dataclasses.replace(self._definition, fake=fake)
-        if namespace in self._registered:
-            self._namespace, self._opoverload = namespace, self._registered[namespace]
-        else:
-            self._register(namespace)
-        return fake
-
-    def __repr__(self) -> str:
-        return f"<operator {self._name} of {self.extension.project.name}>"
+    extension: Extension
+    __name__: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _by_library(self.extension, self._name)
+        return getattr, (_libraries[self.extension.project, self.extension.checked], self.__name__)
 
 
-class ModuleFunction(BuiltFunction):
+class _Operator(_Member, LoadedOperator):
+    pass
+
+
+class _Kernel(_Member, Kernel):
+    pass
+
+
+class ModuleFunction(_Member, BuiltFunction):
     """A function of a PYBIND11_MODULE, of which autograd and tracers know nothing."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
         return super().__call__(*args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _by_library(self.extension, self.__name__)
-
-
-class LoadedKernel(Kernel):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _by_library(self.extension, self.__name__)
-
-
-def _by_library(extension: Extension, name: str) -> tuple[Any, ...]:
-    return getattr, (_libraries[extension.project, extension.checked], name)
-
-
-def _behaviour(value: object) -> object:
-    """What a function does, without its name, file, lines and address."""
-    if isinstance(value, types.FunctionType):
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        constants = [one for one in captured if isinstance(one, int | float | str | tuple | torch.dtype)]
-        return _behaviour(value.__code__), value.__defaults__, constants
-    if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, list(map(_behaviour, value.co_consts))
-    return value

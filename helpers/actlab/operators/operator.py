@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _dispatch_call_boxed, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.library import CustomOpDef
 
 from ..common.errors import shorten
@@ -26,7 +26,7 @@ class Operator(CustomOpDef):
     It does its own registration: that of its base class triples a call's cost, and imports Dynamo.
     """
 
-    def __init__(self, namespace: str, definition: Definition) -> None:
+    def __init__(self, definition: Definition) -> None:
         self.__name__ = self._name = definition.rule.name
         self._bare = definition.rule.forward
         forward = dispatcher.by_position(definition.schema, self._bare)
@@ -38,16 +38,19 @@ class Operator(CustomOpDef):
         self._has_own_inplace = any(one.name == "inplace" for one in self._arguments)
         self._on_gpu: Any = None
         self._handle: Any = None
-        self._surprise: str | None = None  # a result that was seen not to be shaped like x
-        self._register(namespace)
+        self._surprise: str | None = None  # why a result cannot be taken to be shaped like x
+        self._register()
 
     @property
     def rule(self) -> Rule:
         return self._definition.rule
 
-    def _register(self, namespace: str) -> None:
-        self._namespace = namespace
-        self._opoverload = dispatcher.register(namespace, self._definition, self._require_known_shape)
+    def _register(self) -> None:
+        self._namespace = "actlab"
+        self._opoverload = self._for_export = dispatcher.register("actlab", self._definition, self._require_shape)
+
+    def _through_dispatcher(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._for_export if is_exporting() else self._opoverload)(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs and "inplace" in kwargs and not self._has_own_inplace and kwargs.pop("inplace"):
@@ -58,7 +61,7 @@ class Operator(CustomOpDef):
                 )
             return self.in_place(*args, **kwargs)
         if is_dynamo_compiling():
-            return self._opoverload(*args, **kwargs)
+            return self._through_dispatcher(*args, **kwargs)
         # The whole call costs microseconds, so the common case asks as little as it can.
         try:
             if (
@@ -80,7 +83,7 @@ class Operator(CustomOpDef):
                     return self._on_gpu(*args, **kwargs)
             return self._call(args, kwargs)
         except BeingTransformed:
-            return self._opoverload(*args, **kwargs)
+            return self._through_dispatcher(*args, **kwargs)
         except (RuntimeError, TypeError) as error:
             shorten(error)
             raise
@@ -93,7 +96,7 @@ class Operator(CustomOpDef):
             )
         is_watched = _len_torch_dispatch_stack() and not current_session()  # a session's own mode looks inside
         if type(x) is not Tensor or x.is_meta or is_watched or _is_tracing() or _are_functorch_transforms_active():
-            return self._opoverload(*args, **kwargs)
+            return self._through_dispatcher(*args, **kwargs)
         if not needs_gradients(*args, *kwargs.values()):
             result = self._bare(*args, **kwargs)
         elif len(args) == len(self._arguments) == 1:
@@ -110,7 +113,7 @@ class Operator(CustomOpDef):
             if isinstance(one, Tensor) and (one.shape, one.dtype) != (x.shape, x.dtype):
                 self._surprise = f"returned {shapes.describe(one)} for {shapes.describe(x)}"
 
-    def _require_known_shape(self) -> None:
+    def _require_shape(self) -> None:
         if self._surprise and not self._definition.fake:
             raise shapes.undeclared(self._name, self._surprise)
 

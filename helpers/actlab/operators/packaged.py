@@ -1,15 +1,18 @@
 """The course's own operators, `actlab::NAME`, whatever a learner has done to their copy of the kernels."""
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import parse_schema
 
+from ..compiler import macros
 from ..compiler.extension import Extension
-from ..compiler.project import Project
-from ..compiler.source import Source
+from ..compiler.project import Kind, Project
+from ..compiler.source import Source, read_text
 from ..course import location
 from . import shapes
 from .definition import define
@@ -17,37 +20,36 @@ from .library import Library, library_for
 from .operator import Operator
 
 
+def _path(name: str) -> Path:
+    return location.PACKAGED / "kernels" / f"{name}.cu"
+
+
 @functools.cache
 def packaged_source(name: str) -> Source:
-    return Source.from_file(location.PACKAGED / "kernels" / f"{name}.cu")
+    return Source.from_file(_path(name))
+
+
+def packaged_project(name: str) -> Project:
+    return Project(Kind.STABLE, (packaged_source(name),))
 
 
 @functools.cache
 def packaged(name: str, device: torch.device) -> Library:
-    return library_for(Project((packaged_source(name),)), device)
+    return library_for(packaged_project(name), device)
 
 
-def _operator(file: str, name: str, schemas: dict[str, str], **options: Any) -> Operator:
-    """An operator of kernels/FILE.cu, described here so that importing builds nothing. The keys are suffixes."""
-    parsed = {name + suffix: parse_schema(name + suffix + schema) for suffix, schema in schemas.items()}
-    return Operator("actlab", define(Extension(lambda: Project((packaged_source(file),))), name, parsed, **options))
+def _operator(file: str, name: str, fake: Callable[..., Any], *, takes_a_batch: bool = True) -> Operator:
+    """As kernels/FILE.cu declares it. That is read and not built, so that importing builds nothing."""
+    declared = {one.name: one for one in macros.declarations_in(read_text(_path(file)))}
+    schemas = {key: parse_schema(key + schema) for one in declared.values() for key, schema in one.schemas.items()}
+    extension = Extension(functools.partial(packaged_project, file))
+    is_derived = declared[name].macro != "OPERATOR" and f"{name}_backward" not in declared
+    definition = define(extension, name, schemas, is_derived=is_derived, fake=fake, takes_a_batch=takes_a_batch)
+    return Operator(definition)
 
 
-def activation(name: str, more: str = "", *, saves_signs: bool = False) -> Operator:
-    """`more` follows x."""
-    arguments = ", ".join(filter(None, ["Tensor x", more]))
-    backward = f"(Tensor grad_y, {arguments}) -> ({', '.join(['Tensor'] * arguments.count('Tensor'))})"
-    schemas = {"": f"({arguments}) -> Tensor", "_backward": backward, "_backward_strided": backward}
-    schemas |= {"_with_signs": f"({arguments}) -> (Tensor, Tensor)"} if saves_signs else {}
-    return _operator(name, name, schemas, fake=functools.partial(_output, name), takes_a_batch=True)
-
-
-def _gate(name: str) -> Operator:
-    schemas = {
-        "": "(Tensor gate, Tensor up) -> Tensor",
-        "_backward": "(Tensor grad_y, Tensor gate, Tensor up) -> (Tensor, Tensor)",
-    }
-    return _operator("gated", name, schemas, strided=f"{name}_backward", fake=shapes.broadcast, takes_a_batch=True)
+def activation(name: str) -> Operator:
+    return _operator(name, name, functools.partial(_output, name))
 
 
 def _softmax_output(x: Tensor, dim: int) -> Tensor:
@@ -66,18 +68,6 @@ def _output(name: str, x: Tensor, *rest: Any) -> Tensor:
     return torch.empty_like(x, dtype=dtype)
 
 
-relu = activation("relu", saves_signs=True)
-leaky_relu = activation("leaky_relu", "float negative_slope=0.01", saves_signs=True)
-selu = activation("selu")
-swish = activation("swish")
-fused_chain = activation("fused_chain", "Tensor add_value")
-swiglu, geglu, geglu_tanh = map(_gate, ["swiglu", "geglu", "geglu_tanh"])
-softmax = _operator(
-    "softmax",
-    "softmax",
-    {
-        "": "(Tensor x, int dim=-1) -> Tensor",
-        "_backward_from_result": "(Tensor grad_y, Tensor y, int dim=-1) -> Tensor",
-    },
-    fake=_softmax_output,
-)
+relu, leaky_relu, selu, swish, fused_chain = map(activation, ["relu", "leaky_relu", "selu", "swish", "fused_chain"])
+swiglu, geglu, geglu_tanh = (_operator("gated", name, shapes.broadcast) for name in ["swiglu", "geglu", "geglu_tanh"])
+softmax = _operator("softmax", "softmax", _softmax_output, takes_a_batch=False)

@@ -96,4 +96,4 @@ def _splits(x: Tensor, weight: Tensor) -> bool:
 
 _SCHEMA = torch._C.parse_schema("split_linear(Tensor x, Tensor weight, Tensor bias, Tensor? add_value) -> Tensor")
 _RULE = Rule("split_linear", _run, _backward, is_composite=True)
-split_linear = Operator("actlab", Definition(_SCHEMA, _RULE, gradients=3, fake=_output, takes_a_batch=True))
+split_linear = Operator(Definition(_SCHEMA, _RULE, gradients=3, fake=_output, takes_a_batch=True))

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..common.text import one_line
-from ..timing.estimating.estimate import Estimate, in_digits
-from ..timing.estimating.model import TERMS
+from ..estimating.estimate import Estimate, in_digits
+from ..estimating.model import TERMS
 from .style import BLUE, GREY, RED, Figure, add_caption, new_figure
 
 _MOST_DETAILS = 4

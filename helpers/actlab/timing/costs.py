@@ -13,11 +13,11 @@ import torch
 
 from .. import tasks
 from ..compiler import toolchain
-from ..compiler.project import Project
+from ..compiler.project import of_source
 from ..compiler.source import Source
 from ..course import location
 from ..operators.library import library_for
-from ..operators.packaged import packaged_source
+from ..operators.packaged import packaged_project, packaged_source
 
 _CPU = torch.device("cpu")
 _TIME_A_LOAD = """
@@ -35,18 +35,18 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
     costs = {}
     for device in dict.fromkeys([toolchain.device(), _CPU]):
         # What every file shares is built once, and is no part of a rebuild.
-        library_for(Project((packaged_source(task.file),)), device, checked=False)
+        library_for(packaged_project(task.file), device, checked=False)
         edited = Source.from_text("edited.cu", f"{packaged_source(task.file).text}\n// {uuid.uuid4()}")
         compiler = "nvcc" if device.type == "cuda" else "host compiler"
         costs[f"rebuild, {compiler} (s)"] = _seconds(
-            functools.partial(library_for, checked=False), Project((edited,)), device
+            functools.partial(library_for, checked=False), of_source(edited), device
         )
     file = location.PACKAGED / "kernels" / f"{task.file}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
     assert task.signature
     inputs = [torch.randn(one.shape((256, 4096))) for one in task.signature.arguments]
-    unchecked = library_for(Project((packaged_source(task.file),)), _CPU, checked=False)
+    unchecked = library_for(packaged_project(task.file), _CPU, checked=False)
     for label, name in {"naive": f"{task.name}_naive", "tuned": task.name}.items():
         operator = getattr(unchecked, name)
         seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))

@@ -11,7 +11,7 @@ from typing import Any
 from .. import functional, nn
 from ..compiler.source import digest
 from ..operators import split_product, tensor_cores
-from ..operators.library import LoadedOperator
+from ..operators.loaded import LoadedOperator
 from ..operators.packaged import packaged_source
 from ..tasks import Task, is_course_task
 from . import product_variants
@@ -45,7 +45,7 @@ def identify(contender: Callable[..., Any], task: Task) -> Identity | None:
         settings = [*map(repr, contender.args), *(f"{key}={value!r}" for key, value in contender.keywords.items())]
         return inner and Identity(f"{inner.origin}({', '.join(settings)})", inner.code)
     if isinstance(contender, LoadedOperator):
-        return Identity(contender.__name__, (contender.source.fingerprint,))
+        return Identity(contender.__name__, (contender.source.used_fingerprint,))
     for origin, own in (_FUNCTIONS | _MODELS).items():
         if contender is own and is_course_task(task):
             return Identity(origin, _code_of(task, with_model=origin in _MODELS))
@@ -53,14 +53,14 @@ def identify(contender: Callable[..., Any], task: Task) -> Identity | None:
 
 
 def _code_of(task: Task, *, with_model: bool) -> tuple[str, ...]:
-    return packaged_source(task.file).fingerprint, *([_model_fingerprint()] if with_model and task.model else [])
+    return packaged_source(task.file).used_fingerprint, *([_model_fingerprint()] if with_model and task.model else [])
 
 
 @functools.cache
 def _model_fingerprint() -> str:
     parts: list[Any] = [nn.FusedChain, tensor_cores, split_product, product_variants]
     return digest(
-        packaged_source("tensor_cores").fingerprint, [_without_comments(inspect.getsource(one)) for one in parts]
+        packaged_source("tensor_cores").used_fingerprint, [_without_comments(inspect.getsource(one)) for one in parts]
     )
 
 

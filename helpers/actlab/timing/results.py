@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files import write_atomically
+from ..common.plain_data import LARGEST, parse
 from ..common.text import printable
 from ..tasks import TASKS
 from .identity import task_fingerprint
-from .plain_data import LARGEST, parse
 
 FORMAT, VERSION = "actlab-results", 2
 EAGER, COMPILED, COPY = "eager", "torch.compile", "copy"
@@ -84,9 +84,6 @@ class Results:
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     is_recording: bool = False  # shipped with actlab, and not measured on this machine
     estimates: list[Estimated] = field(default_factory=list)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"estimates": [], **state})  # a pickle of version 1 has none
 
     @property
     def is_stale(self) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from actlab.estimating import cards
 from actlab.notebook.estimating import estimate
 from actlab.plots.style import BLUE, GREY, Figure, add_caption, new_figure
-from actlab.timing.estimating import cards
 
 from .launches import Case
 from .measure import MEASURED

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from actlab.timing.estimating.calls import call_on_stand_ins
-from actlab.timing.estimating.cards import Card, Constants, Sizes
-from actlab.timing.estimating.estimate import count, parts_of
+from actlab.estimating.calls import call_on_placeholders
+from actlab.estimating.cards import Card, Constants, Sizes
+from actlab.estimating.estimate import count, parts_of
 
 from .launches import Case
 
@@ -31,7 +31,7 @@ def _first_guess(sizes: Sizes, memory_gb_s: float, block_start_ns: float) -> Con
 def fit(sizes: Sizes, cases: Sequence[Case], measured_ms: Mapping[str, float]) -> Constants:
     """Least squares on the logarithms of times and constants, by Gauss and Newton's method."""
     counted = [
-        count(call_on_stand_ins(one, one.arguments_on("meta"), {}, sizes.multiprocessors), sizes) for one in cases
+        count(call_on_placeholders(one, one.arguments_on("meta"), {}, sizes.multiprocessors), sizes) for one in cases
     ]
     copy, empty = (
         max((one for one in cases if one.kernel == name), key=lambda one: one.configuration)

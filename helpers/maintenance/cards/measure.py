@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_map_only
 
 from actlab.common.files import write_atomically
 from actlab.course import location
+from actlab.estimating import cards
 from actlab.notebook.estimating import estimate
 from actlab.notebook.magic import build_cell
-from actlab.timing.estimating import cards
 from actlab.timing.timer import device_ms
 
 from .fit import fit

@@ -25,8 +25,8 @@ __global__ void read_packs(const float4* x, float* y) {
 
 __global__ void copy_one(const float* x, float* y) { y[index_in_grid()] = x[index_in_grid()]; }
 
-// One load at a time, so with few warps a turn takes one trip to memory. `mask` keeps it within a cache.
-__global__ void copy_in_turns(const float* x, float* y, unsigned n, unsigned mask) {
+// One load at a time, so with few warps an iteration takes one trip to memory. `mask` keeps it within a cache.
+__global__ void copy_in_a_loop(const float* x, float* y, unsigned n, unsigned mask) {
 #pragma unroll 1
   for (unsigned i = index_in_grid(); i < n; i += gridDim.x * blockDim.x) y[i] = x[i & mask];
 }
@@ -58,13 +58,13 @@ __global__ void write_scattered(float* y, unsigned mask) {
   for (int k = 0; k < 8; ++k) y[scrambled(8 * index_in_grid() + k) & mask] = k;
 }
 
-// Eight chains that do not wait for each other keep one unit full: 128 of its instructions a turn.
+// Eight chains that do not wait for each other keep one unit full: 128 of its instructions an iteration.
 template <class T, class Step>
-__device__ void keep_busy(float* y, int turns, Step step) {
+__device__ void keep_busy(float* y, int iterations, Step step) {
   T value[8];
   for (int k = 0; k < 8; ++k) value[k] = T(threadIdx.x + k);
 #pragma unroll 1
-  for (int turn = 0; turn < turns; ++turn) {
+  for (int iteration = 0; iteration < iterations; ++iteration) {
 #pragma unroll
     for (int k = 0; k < 128; ++k) value[k % 8] = step(value[k % 8], value[(k + 3) % 8]);
   }
@@ -73,22 +73,22 @@ __device__ void keep_busy(float* y, int turns, Step step) {
   if (sum == T(123456789)) *y = 0;
 }
 
-__global__ void busy_float32(float* y, int turns) {
-  keep_busy<float>(y, turns, [](float a, float) { return fmaf(a, a, -1.7f); });
+__global__ void busy_float32(float* y, int iterations) {
+  keep_busy<float>(y, iterations, [](float a, float) { return fmaf(a, a, -1.7f); });
 }
 
-__global__ void busy_float64(float* y, int turns) {
-  keep_busy<double>(y, turns, [](double a, double) { return fma(a, a, -1.75); });
+__global__ void busy_float64(float* y, int iterations) {
+  keep_busy<double>(y, iterations, [](double a, double) { return fma(a, a, -1.75); });
 }
 
-__global__ void busy_logic(float* y, int turns) {
-  keep_busy<unsigned>(y, turns, [](unsigned a, unsigned b) { return (a & b) ^ (b | 0x1234567); });
+__global__ void busy_logic(float* y, int iterations) {
+  keep_busy<unsigned>(y, iterations, [](unsigned a, unsigned b) { return (a & b) ^ (b | 0x1234567); });
 }
 
-__global__ void busy_multiply(float* y, int turns) {
-  keep_busy<unsigned>(y, turns, [](unsigned a, unsigned b) { return a * b + 12345; });
+__global__ void busy_multiply(float* y, int iterations) {
+  keep_busy<unsigned>(y, iterations, [](unsigned a, unsigned b) { return a * b + 12345; });
 }
 
-__global__ void busy_special(float* y, int turns) {
-  keep_busy<float>(y, turns, [](float a, float) { return rintf(-a); });
+__global__ void busy_special(float* y, int iterations) {
+  keep_busy<float>(y, iterations, [](float a, float) { return rintf(-a); });
 }

@@ -25,7 +25,7 @@ def microbenchmarks(multiprocessors: int) -> list[Case]:
         cases.append(_case("copy_one", (_N // threads, threads, shared), x, x))
     for warps, power in [*((warps, 28) for warps in (1, 4, 8, 16, 32, 64)), (1, 20), (8, 20)]:
         configuration, (table, mask) = (multiprocessors * max(1, warps // 8), 32 * min(warps, 8)), _within(power)
-        cases.append(_case("copy_in_turns", configuration, table, Values(_ACCESSES), _ACCESSES, mask))
+        cases.append(_case("copy_in_a_loop", configuration, table, Values(_ACCESSES), _ACCESSES, mask))
     for step, power in ((8, 20), (32, 22), (2, 22), (8, 29), (16, 29), (33, 29)):
         table, mask = _within(power)
         cases += [

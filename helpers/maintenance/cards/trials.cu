@@ -55,8 +55,8 @@ __device__ inline float branching(float v) {
   return powf(v, 1.3f);
 }
 
-__device__ inline float iterated(float v, int turns) {
-  for (int k = 0; k < turns; ++k) v = __sinf(v) + 0.1f * v;
+__device__ inline float iterated(float v, int iterations) {
+  for (int k = 0; k < iterations; ++k) v = __sinf(v) + 0.1f * v;
   return v;
 }
 
@@ -99,9 +99,9 @@ VECTORS(gelu_bf16_8, bfloat16, float, 8, gelu(v))
 VECTORS(chain_bf16_8, bfloat16, float, 8, gelu(tanhf(swish(v))))
 VECTORS(erf_f64_2, double, double, 2, erf(v))
 
-__global__ void sine_turns(const float* x, float* y, int64_t n, int turns) {
+__global__ void sine_iterations(const float* x, float* y, int64_t n, int iterations) {
   const int64_t i = index_in_grid();
-  if (i < n) y[i] = iterated(x[i], turns);
+  if (i < n) y[i] = iterated(x[i], iterations);
 }
 
 __global__ void polynomial(const float* x, float* y, int64_t n, int degree) {

@@ -67,7 +67,7 @@ TRIALS = [
     trial("gelu_bf16_4", each=4, dtype=bfloat16),
     *(trial(name, 128, 8, dtype=bfloat16) for name in ("gelu_bf16_8", "chain_bf16_8")),
     trial("erf_f64_2", each=2, dtype=float64),
-    *(trial("sine_turns", more=(turns,)) for turns in (10, 100)),
+    *(trial("sine_iterations", more=(iterations,)) for iterations in (10, 100)),
     *(trial("polynomial", n=N // 4, more=(degree,)) for degree in (50, 1000)),
     *(trial("chunks", each=each, more=(each,)) for each in (2, 4, 8, 16, 32, 128, 4096)),
     *(trial("tiles", each=each, more=(each,)) for each in (2, 4, 16)),

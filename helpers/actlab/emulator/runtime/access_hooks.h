@@ -1,4 +1,4 @@
-// The hooks that see every load and store. A checked library is compiled with -fsanitize=thread but never linked
+// The hooks that see every load and store. A library is compiled with -fsanitize=thread but never linked
 // with the sanitizer: the compiler's calls land here instead.
 #pragma once
 

@@ -91,9 +91,9 @@ void emulator_launch(const Launch& launch) {
   begin_launch(launch);
   const Running scope(launch);
   steps = 0;
-  const int64_t turns_of_host = turns;
+  const int64_t iterations_of_host = iterations;
   run_grid(launch);
-  turns = turns_of_host + 1024;  // so that a loop which launches for ever ends too
+  iterations = iterations_of_host + 1024;  // so that a loop which launches for ever ends too
   if (settings.checked) launches.back().steps = steps;
 }
 
@@ -118,7 +118,7 @@ EMULATOR_API void emulator_configure(const Settings* wanted) {
   interrupts.use(settings.interruptible);
   launches.clear(), departures.clear(), departures_seen.clear(), sampling::arguments.clear();
   shared_trace::events.clear();
-  turns = 0;
+  iterations = 0;
   fault = {};
 }
 

@@ -92,7 +92,7 @@ __attribute__((noinline)) void misaligned(const Region& region, uintptr_t addres
 __attribute__((noinline)) void host_access(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
   for (const auto* regions : {&tensors, &allocations}) {
     for (const Region& region : *regions) {
-      if (region.side != Side::gpu || !region.holds(address, bytes) || fault.kind) continue;
+      if (region.space != MemorySpace::gpu || !region.holds(address, bytes) || fault.kind) continue;
       static std::string message;
       message = "the host code " + describe(region, address, bytes, is_write) +
                 ", which is in the GPU's memory. Only a kernel can touch that: on a GPU this crashes Python.";
@@ -105,7 +105,7 @@ __attribute__((noinline)) void host_access(uintptr_t address, size_t bytes, bool
 // Host code may ask is_cuda(), which is always true here, before it copies an argument that kernels only read.
 __attribute__((noinline)) void on_the_host(const Region& region, uintptr_t address, size_t bytes, bool is_write,
                                            const void* instruction) {
-  if (region.side == Side::either || (region.side == Side::host_argument && !is_write)) return;
+  if (region.space == MemorySpace::either || (region.space == MemorySpace::host_argument && !is_write)) return;
   fail("device", describe(region, address, bytes, is_write) + ", which is in the CPU's memory. " +
                      "Allocate it on the input's device, as empty_like(x) does.", instruction);
 }
@@ -132,7 +132,7 @@ __attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t ali
     for (Region& region : *regions) {
       if (!region.holds(address, bytes)) continue;
       last_access = instruction;
-      if (region.side != Side::gpu) on_the_host(region, address, bytes, is_write, instruction);
+      if (region.space != MemorySpace::gpu) on_the_host(region, address, bytes, is_write, instruction);
       if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (sampling::is_on() && regions == &tensors) sampling::touch(address, bytes, is_write);
@@ -264,8 +264,8 @@ void emulator_free(void* address) {
 EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(), sampling::filled.clear(); }
 
 EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name,
-                                      Side side) {
-  tensors.push_back({{start, bytes}, item_bytes, name, margin, 0, false, side});
+                                      MemorySpace space) {
+  tensors.push_back({{start, bytes}, item_bytes, name, margin, 0, false, space});
 }
 
 EMULATOR_API const AccessRecord* emulator_accesses(int64_t* count) {

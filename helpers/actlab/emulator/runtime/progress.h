@@ -7,8 +7,8 @@
 
 namespace emulator {
 
-constexpr int64_t most_turns = 1 << 30;  // of all loops in one thread, or in the host code: a few seconds
-int64_t turns;
+constexpr int64_t most_iterations = 1 << 30;  // of all loops in one thread, or in the host code: a few seconds
+int64_t iterations;
 volatile sig_atomic_t was_interrupted;
 
 Handler interrupts(SIGINT, SA_RESTART, [](int) { was_interrupted = true; });
@@ -23,11 +23,11 @@ inline void stop_if_interrupted(const void* instruction) {
 
 }  // namespace emulator
 
-void emulator_turn() {
+void emulator_iteration() {
   using namespace emulator;
   stop_if_interrupted(__builtin_return_address(0));
-  if (++turns > most_turns && settings.checked) stuck(__builtin_return_address(0));
-  if (sampling::is_on() && running && turns > sampling::most_turns) sampling::cut_thread_short();
+  if (++iterations > most_iterations && settings.checked) stuck(__builtin_return_address(0));
+  if (sampling::is_on() && running && iterations > sampling::most_iterations) sampling::cut_thread_short();
 }
 
 EMULATOR_API int emulator_take_interrupt() {

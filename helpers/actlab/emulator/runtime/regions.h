@@ -19,7 +19,7 @@ struct Range {
   }
 };
 
-enum class Side { either, gpu, host, host_argument };  // as in sides.py
+enum class MemorySpace { either, gpu, host, host_argument };  // as in memory_spaces.py
 
 enum class Grouping { undecided, on, off };  // see races.h
 
@@ -29,7 +29,7 @@ struct Region : Range {
   size_t margin;  // owned bytes on both sides, in which a traced access may go ahead
   uint64_t first_cell = 0;  // in the race detector's table
   bool is_shared = false;
-  Side side = Side::gpu;
+  MemorySpace space = MemorySpace::gpu;
   bool is_counted = false;  // towards its block's shared memory
   Grouping grouping = Grouping::undecided;
 };

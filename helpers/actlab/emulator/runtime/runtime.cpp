@@ -13,4 +13,4 @@
 #include "launch.h"
 #include "output.h"
 #include "host_hooks.h"
-#include "stand_ins.h"
+#include "torch_shims.h"

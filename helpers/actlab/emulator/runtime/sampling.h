@@ -10,7 +10,7 @@
 
 namespace emulator::sampling {
 
-constexpr int64_t most_accesses = 64, most_turns = 1024;  // of one thread
+constexpr int64_t most_accesses = 64, most_iterations = 1024;  // of one thread
 constexpr size_t most_host_bytes = 1 << 20;               // that the host code may allocate, copy or fill by itself
 
 // Memory that holds nothing until it is read, and then the values, over and over.

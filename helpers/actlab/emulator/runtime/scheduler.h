@@ -67,7 +67,7 @@ void run_threads() {
     while (started_count < thread_count) {
       Thread& thread = threads[started_count++];
       enter(thread);
-      accesses_of_thread = turns = 0;
+      accesses_of_thread = iterations = 0;
       thread.barrier = nullptr;
       ++steps;
       sampling::is_on() ? sampling::run_thread() : running->run_thread(running->closure);
@@ -113,7 +113,7 @@ Thread& wait_at(State state, unsigned mask, uint64_t offer) {
   thread.state = state, thread.fiber = current_fiber, thread.mask = mask, thread.offer = offer;
   ++waiting_count;
   if (!races::suspects.empty()) races::judge_suspects();
-  turns += 8;
+  iterations += 8;
   steps += 8;  // two switches cost about as much as that many accesses
   yield();
   return thread;
@@ -190,8 +190,8 @@ void run_block(uint64_t number) {
   while (started_count < thread_count) switch_to(take_fiber());
   while (waiting_count > 0) {
     if (!release_warps()) release_barrier();
-    for (int turn = 0; turn < thread_count; ++turn) {
-      Thread& thread = threads[turn];
+    for (int number = 0; number < thread_count; ++number) {
+      Thread& thread = threads[number];
       if (thread.state != State::ready) continue;
       --waiting_count;
       enter(thread);

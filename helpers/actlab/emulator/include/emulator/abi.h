@@ -68,7 +68,7 @@ EMULATOR_API int emulator_multiprocessors(int usual);
 EMULATOR_API void emulator_fence();
 EMULATOR_API void emulator_begin_atomic(bool compares);
 EMULATOR_API void emulator_end_atomic();
-EMULATOR_API void emulator_turn();
+EMULATOR_API void emulator_iteration();
 EMULATOR_API bool emulator_in_kernel();
 EMULATOR_API void emulator_enter_kernel(const char* name, unsigned most_threads);
 EMULATOR_API void* emulator_memmove(void* to, const void* from, size_t bytes);

@@ -6,6 +6,8 @@
 #include "abi.h"
 
 #define EMULATOR_TEXT(name) #name  // so that a launch inside a macro has the name that was passed in
+// For code that only hands arguments on. Its hooks would slow both the build and every thread.
+#define EMULATOR_UNCHECKED __attribute__((no_sanitize("thread")))
 
 static const uint3& threadIdx = emulator_position.thread;
 static const uint3& blockIdx = emulator_position.block;
@@ -15,20 +17,23 @@ constexpr int warpSize = 32;
 
 namespace emulator {
 
-// A checked build has one of these in every loop.
-__attribute__((always_inline)) constexpr void turn() {
-  if (!__builtin_is_constant_evaluated()) emulator_turn();
+// Every loop has one of these.
+__attribute__((always_inline)) constexpr void iteration() {
+  if (!__builtin_is_constant_evaluated()) emulator_iteration();
 }
 
 constexpr bool in_kernel() { return !__builtin_is_constant_evaluated() && emulator_in_kernel(); }
 
-// A checked build starts every kernel with this, and gives it the kernel's __launch_bounds__.
+// Every kernel starts with this, and gives it its __launch_bounds__.
 __attribute__((always_inline)) inline void enter_kernel(const char* name, unsigned most_threads, int = 0, int = 0) {
   emulator_enter_kernel(name, most_threads);
 }
 
 template <class T>
 constexpr char kind_of = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : std::is_unsigned_v<T> ? 'u' : 'V';
+
+template <class Closure>
+EMULATOR_UNCHECKED void run_closure(const void* closure) { (*static_cast<Closure*>(closure))(); }
 
 template <class Kernel>
 struct Launcher {
@@ -37,9 +42,9 @@ struct Launcher {
 
   // Arguments are evaluated once, here, and every thread gets its own copy of them.
   template <class... Arguments>
-  void operator()(Arguments... arguments) {
-    auto closure = [kernel = kernel, arguments...] { kernel(arguments...); };
-    launch.run_thread = [](const void* address) { (*static_cast<const decltype(closure)*>(address))(); };
+  EMULATOR_UNCHECKED void operator()(Arguments... arguments) {
+    const auto closure = [kernel = kernel, arguments...]() EMULATOR_UNCHECKED { kernel(arguments...); };
+    launch.run_thread = run_closure<decltype(closure)>;
     launch.closure = &closure;
     launch.closure_bytes = sizeof closure;
     const Argument given[] = {{&arguments, sizeof arguments, kind_of<Arguments>}..., {}};
@@ -49,8 +54,8 @@ struct Launcher {
 };
 
 template <class Kernel>
-Launcher<Kernel> launcher(const char* name, Kernel kernel, dim3 grid, dim3 block,
-                          size_t shared_bytes = 0, const void* stream = nullptr) {
+EMULATOR_UNCHECKED Launcher<Kernel> launcher(const char* name, Kernel kernel, dim3 grid, dim3 block,
+                                             size_t shared_bytes = 0, const void* stream = nullptr) {
   return {kernel, {name, grid, block, shared_bytes, stream, nullptr, nullptr, 0, nullptr, 0}};
 }
 

@@ -1,0 +1,1 @@
+"""What only sources that include torch/extension.h need, as KernelBench's solutions do."""

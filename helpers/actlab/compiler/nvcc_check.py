@@ -1,0 +1,101 @@
+"""Asks nvcc, which needs no GPU for it, about code that is built for the emulator.
+
+A host compiler accepts some things that nvcc does not, and the emulator lacks some things that CUDA has.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ..common.errors import BuildError, UnsupportedError
+from ..emulator import card
+from . import cache, nvrtc, recipes, toolchain
+from .classic.device_part import device_part
+from .errors import diagnostics
+from .project import Kind, Project, Target
+from .source import digest
+
+
+def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
+    """Raises BuildError if nvcc rejects the author's code. False if it cannot be asked, or lacks a header here."""
+    if project.kind is Kind.KERNELS and nvrtc.version():  # which is what builds it for a GPU
+        return bool(nvrtc.compile_for(project, f"compute_{card.CAPABILITY}"))
+    compiler = toolchain.find_nvcc()
+    if compiler and not with_host_code and _accepts_device_part(compiler, project):
+        return True
+    return compiler is not None and _ask(compiler, project, with_host_code)
+
+
+def _accepts_device_part(compiler: toolchain.Compiler, project: Project) -> bool:
+    """A quick yes for a classic extension that has been built for the emulator. Any doubt goes to the whole source."""
+    library = cache.find(recipes.key_for(project, Target.EMULATOR))
+    if not (library and _has_device_part(project) and (lister := shutil.which("nm"))):
+        return False
+    listed = subprocess.run(
+        [lister, "-Cj", "--defined-only", library], capture_output=True, text=True, errors="replace"
+    )
+    return not listed.returncode and _ask_about_device_part(compiler, project, listed.stdout.splitlines())
+
+
+@contextlib.contextmanager
+def asking_meanwhile(project: Project) -> Iterator[None]:
+    """Around a build for the emulator, so that nvcc_accepts then finds its answer in the cache.
+
+    Not for templates: only the finished build tells which of their instances are used.
+    """
+    compiler = toolchain.find_nvcc()
+    with ThreadPoolExecutor(1) as beside:
+        if compiler and _has_device_part(project) and not any("template" in one.code for one in project.sources):
+            beside.submit(_ask_about_device_part, compiler, project, [])
+        yield
+
+
+def _has_device_part(project: Project) -> bool:
+    return bool(project.sources) and project.kind in (Kind.CLASSIC, Kind.SOLUTION)
+
+
+def _ask_about_device_part(compiler: toolchain.Compiler, project: Project, instances: list[str]) -> bool:
+    parts = [(one, device_part(one.text, instances)) for one in project.sources]
+    if not all(text for _, text in parts):
+        return False
+    sources = tuple(dataclasses.replace(one, text=text) for one, text in parts if text)
+    try:
+        return _ask(compiler, dataclasses.replace(project, sources=sources, host_sources=()), False)
+    except BuildError:
+        return False
+
+
+@functools.lru_cache(maxsize=64)  # the build cache keeps only what succeeded
+def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -> bool:
+    key = digest("accepts", project, with_host_code, compiler, recipes.tools(Target.EMULATOR))
+    try:
+        cache.get(key, recipes.for_trial(project, with_host_code=with_host_code))
+    except BuildError as error:
+        is_the_authors = error.line is not None and not re.match(r"#\s*include", error.line)
+        if is_the_authors or _refuses_the_flags(project):
+            raise
+        return False
+    return True
+
+
+def _refuses_the_flags(project: Project) -> bool:
+    return bool(project.nvcc_flags) and not toolchain.nvcc_takes(project.nvcc_flags)
+
+
+def blamed_rightly(project: Project, error: BuildError) -> BuildError:
+    """`error` is from a build for the emulator. Whether the source builds for a GPU decides whose fault it is."""
+    is_unsupported = isinstance(error, UnsupportedError)
+    try:
+        if not nvcc_accepts(project, with_host_code=True) or is_unsupported:
+            return error
+    except BuildError as objection:
+        return objection if is_unsupported else error  # the host compiler's words are there on every machine
+    what = diagnostics.first_error(error.log)
+    return UnsupportedError(
+        f"{project.name} needs a GPU: nvcc accepts it, but the emulator cannot build it: {what}", error.log
+    )

@@ -1,0 +1,190 @@
+"""Calls a function on placeholders, and lists what it asks of a GPU: launches, and operators of PyTorch."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..common.errors import Declined, KernelError, UnsupportedError
+from ..compiler.project import Project
+from ..emulator.placeholders import Placeholder, Placeholders, placeholder_behind
+from ..emulator.redzones import ALLOCATORS, call_kernel, span
+from ..emulator.runtime import Launch
+from ..emulator.session import Region, Sampling, Session
+
+MOST_PARTS = 200
+SAMPLED_BLOCKS = 5  # on the emulator
+
+_MOST_ACCESSES = 1 << 22
+# PyTorch's operators that pass over their tensors once, besides those that it tags as pointwise or as reductions.
+_ONE_PASS = (
+    *("_to_copy", "copy", "clone", "cat", "stack", "flip", "roll", "repeat", "constant_pad_nd", "lift_fresh"),
+    *("fill", "zero", "zeros", "ones", "full", "new_zeros", "new_ones", "new_full", "scalar_tensor", "arange"),
+    *("linspace", "rand", "randn", "randint", "normal", "uniform", "bernoulli", "native_dropout", "slice", "select"),
+    *("elu", "celu", "gelu", "glu", "hardtanh", "hardswish", "hardsigmoid", "hardshrink", "softshrink", "leaky_relu"),
+    *("log_sigmoid", "mish", "silu", "softplus", "threshold", "_prelu_kernel", "where", "masked_fill"),
+    *("sum", "mean", "amax", "amin", "max", "min", "var", "std", "logsumexp", "linalg_vector_norm"),
+    *("_softmax", "_log_softmax", "native_layer_norm", "_fused_rms_norm"),
+)
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    launch: Launch
+    project: Project
+    regions: list[Region]
+    accesses: np.ndarray  # as the emulator saw them
+
+
+@dataclass(frozen=True)
+class TorchOperator:
+    name: str
+    read: dict[Placeholder, int]  # bytes
+    written: dict[Placeholder, int]
+    skipped_bytes: int  # between the elements of views with gaps, which are fetched all the same
+
+
+@dataclass(frozen=True)
+class Calls:
+    parts: list[KernelLaunch | TorchOperator]
+    placeholders: Placeholders
+    results: Any
+
+    @property
+    def tensors(self) -> list[Placeholder]:
+        return self.placeholders.all
+
+    @property
+    def temporaries(self) -> set[Placeholder]:
+        return self.placeholders.allocated - _bytes_of(self.results).keys()
+
+
+def call_on_placeholders(
+    function: Callable[..., Any], args: Any, kwargs: Any, multiprocessors: int, *, any_operator: bool = False
+) -> Calls:
+    """With `any_operator`, PyTorch's library calls give shapes too, though bytes do not tell their time."""
+    floats = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor) and one.is_floating_point()]
+    placeholders = Placeholders(floats[0].numel() if floats else 1)
+    sampling = Sampling(SAMPLED_BLOCKS, multiprocessors, placeholders)
+    session = Session(access_limit=_MOST_ACCESSES, is_quiet=True, sampling=sampling)
+    mode = _WithoutComputing(session, placeholders, any_operator)
+    args, kwargs = session.arguments(args, kwargs)
+    try:
+        with session, mode:
+            results = function(*args, **kwargs)
+    except UnsupportedError as error:
+        raise Declined(f"its launches are found on the emulator, and {error}") from None
+    except KernelError as error:
+        if error.kind == "too-large":
+            raise Declined(f"{error}. CUDA's own memory functions are outside the model: use tensors.") from None
+        if error.kind == "out-of-bounds" and any(one.has_random_indices for one in placeholders.all):
+            raise KernelError(
+                f"{error}\nIts integer tensors were given random indices: pass real ones.", error.kind
+            ) from None
+        raise
+    mode.collect_launches()
+    return Calls(mode.parts, placeholders, results)
+
+
+def _bytes_of(values: Any) -> dict[Placeholder, int]:
+    sizes: dict[Placeholder, int] = {}
+    for tensor in (one for one in tree_leaves(values) if isinstance(one, Tensor)):
+        if placeholder := placeholder_behind(tensor):
+            sizes[placeholder] = min(sizes.get(placeholder, 0) + min(tensor.nbytes, span(tensor)), placeholder.size)
+    return sizes
+
+
+def _skipped_bytes(tensor: Tensor) -> int:
+    """Memory delivers 64 bytes at a time."""
+    step = min(
+        (stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and stride), default=1
+    )
+    useful = min(tensor.nbytes, span(tensor))
+    return min(useful * min(step, 64 // tensor.element_size()), span(tensor)) - useful
+
+
+def _passes_once(operator: torch._ops.OpOverload) -> bool:
+    name = operator.overloadpacket.__name__.removesuffix("_")
+    for suffix in ("_like", "_data", "_backward", "_forward"):
+        name = name.removesuffix(suffix)
+    return name in _ONE_PASS or any(tag.name in ("pointwise", "reduction") for tag in operator.tags)
+
+
+class _WithoutComputing(TorchDispatchMode):
+    """PyTorch's operators give placeholders of the right shapes, and their bytes are counted."""
+
+    def __init__(self, session: Session, placeholders: Placeholders, any_operator: bool) -> None:
+        super().__init__()
+        self._session, self._placeholders, self._any_operator = session, placeholders, any_operator
+        self.parts: list[KernelLaunch | TorchOperator] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it means importing it, which takes seconds
+
+    def collect_launches(self) -> None:
+        while self._session.calls:
+            call = self._session.calls.pop(0)
+            for number, launch in enumerate(call.launches):
+                accesses = call.accesses[call.accesses["launch"] == number]
+                self._add(KernelLaunch(launch, call.extension.project, call.regions, accesses))
+
+    def _add(self, part: KernelLaunch | TorchOperator) -> None:
+        if len(self.parts) == MOST_PARTS:
+            raise Declined(f"it launches more than {MOST_PARTS} kernels: estimate one iteration of its loop")
+        self.parts.append(part)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = self._placeholders.replace((args, kwargs or {}))
+        if func.namespace not in ("aten", "prim", "prims", "profiler"):
+            return self._run_extension(func, args, kwargs)
+        is_one_kernel = func.overloadpacket in ALLOCATORS or _passes_once(func)
+        if not is_one_kernel or func.is_view:
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        if func.is_view or torch.Tag.inplace_view in func.tags or func.namespace != "aten" or "_view" in func.name():
+            return func(*args, **kwargs)
+        if func.overloadpacket.__name__ in ("_reinterpret_tensor", "set_"):
+            return func(*args, **kwargs)
+        if torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags:
+            raise Declined(f"it needs a tensor's values, for {func.overloadpacket}, and an estimate computes none")
+        if not (is_one_kernel or self._any_operator):
+            raise Declined(
+                f"it calls {func.overloadpacket}, and library calls are outside the model: bytes do not tell their time"
+            )
+        return self._count(func, args, kwargs)
+
+    def _run_extension(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if not func.namespace.startswith("actlab"):
+            raise Declined(f"it calls {func.overloadpacket}, which was not built from a cell or by actlab.load")
+        with self:
+            return call_kernel(func, *args, **kwargs)
+
+    def _count(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        on_meta = functools.partial(tree_map_only, Tensor, _on_meta)
+        placed = {"device": "meta"} if any(one.name == "device" for one in func._schema.arguments) else {}
+        shapes = func(*on_meta(args), **on_meta(kwargs) | placed)
+        if func._schema.is_mutable:
+            result = kwargs.get("out", args[0])
+        else:
+            result = self._placeholders.replace(shapes, is_given=False)
+        if func.overloadpacket not in ALLOCATORS and any(_bytes_of(result).values()):
+            name = func.overloadpacket.__name__
+            is_only_written = name.endswith("_like") or name.startswith(("new_", "copy_", "fill_", "zero_"))
+            read = [args[is_only_written:], {key: value for key, value in kwargs.items() if key != "out"}]
+            skipped = sum(_skipped_bytes(one) for one in tree_leaves(read) if isinstance(one, Tensor))
+            self.collect_launches()
+            self._add(TorchOperator(name, _bytes_of(read), _bytes_of(result), skipped))
+        return result
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    with _disable_current_modes():
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

@@ -1,0 +1,93 @@
+"""What an estimate knows of a card. `make record` measures it, into one file a card."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..common.plain_data import parse
+
+FOLDER = Path(__file__).with_name("cards")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """As the driver reports them. Those after the first three are of one multiprocessor."""
+
+    multiprocessors: int
+    clock_ghz: float
+    l2_bytes: int
+    threads: int
+    blocks: int
+    registers: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Fitted to the microbenchmarks. A time in ps or ns is that of one more such thing for the whole card."""
+
+    launch_us: float
+    next_launch_us: float  # of one that follows another
+    block_start_ns: float
+    block_life_ns: float  # that a block holds its place besides its own work
+    straggler_ns: float  # more of that for each doubling of its warps, since the last one decides
+    memory_gb_s: float
+    loop_loss: float  # of bandwidth, where warps loop and drift apart
+    far_read_ps: float  # of each 256 bytes in which anything is read
+    patch_ps: float  # of each 128-byte line that memory must merge with what it holds
+    far_patch_ps: float  # and of each 256 bytes
+    l2_read_ps: float  # of 64 bytes
+    l2_write_ps: float  # of a sector
+    l2_kept_mb: float  # of what is used again
+    l2_unwritten_mb: float  # that a launch leaves behind, to be written later
+    memory_trip_ns: float
+    l2_trip_ns: float
+    trip_growth: float  # of both, from idle memory to busy memory
+    sharpness: float  # of the bend between waiting for latency and running at a rate
+    logic_cycles: float  # for which one warp's instruction holds its unit
+    multiply_cycles: float
+    float64_cycles: float
+    special_cycles: float
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    date: str
+    sizes: Sizes
+    constants: Constants
+    recorded_ms: dict[str, float] = field(default_factory=dict)  # of the lessons' calls, by their fingerprints
+
+
+def path_for(name: str) -> Path:
+    return FOLDER / f"{re.sub(r'[^a-z0-9]+', '-', name.lower().removeprefix('nvidia')).strip('-')}.json"
+
+
+def all_cards() -> list[Card]:
+    return [_load(path) for path in sorted(FOLDER.glob("*.json"))]
+
+
+def find(card: str | Path) -> Card:
+    """By a part of its name, or by the path of its file."""
+    if not isinstance(card, str | Path):
+        raise TypeError(f'expected a card\'s name such as "H100", or the path of its file, got {card!r:.60}')
+    if isinstance(card, Path) or card.lower().endswith(".json"):
+        return _load(Path(card).expanduser())
+    cards = all_cards()
+    matching = [one for one in cards if card.strip().lower() in one.name.lower()]
+    if len(matching) != 1:
+        what = "several cards are" if matching else "no card is"
+        raise ValueError(f"{what} called {card!r:.60}: expected one of {', '.join(one.name for one in cards)}")
+    return matching[0]
+
+
+def _load(path: Path) -> Card:
+    try:
+        card: Card = parse(Card, json.loads(path.read_bytes()), "card")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a card's file: {error}") from None
+    numbers = vars(card.sizes) | vars(card.constants) | card.recorded_ms
+    if bad := [name for name, value in numbers.items() if not 1e-9 < value < 1e12]:
+        raise ValueError(f"{path} is not a card's file: {bad[0]} is {numbers[bad[0]]}, which no card has")
+    return card

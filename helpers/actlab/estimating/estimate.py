@@ -1,0 +1,264 @@
+"""An estimate of a whole call: its launches and PyTorch's operators, one after another."""
+
+import collections
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..common.errors import Declined
+from ..common.text import printable
+from ..compiler.source import digest
+from ..emulator.placeholders import Placeholder
+from ..tasks import name_of
+from . import advice, cards, model
+from .calls import Calls, KernelLaunch, TorchOperator, call_on_placeholders
+from .cards import Card, Sizes
+from .memory_time import of_dense_bytes
+from .work import Work, work_of
+
+
+@dataclass(frozen=True)
+class Part:
+    """One launch."""
+
+    name: str
+    ms: float
+    terms: dict[str, float]  # in ms: what each would take if nothing else held it back
+    advice: str
+    is_pytorchs: bool = False
+    registers: int | None = None  # of a thread
+    occupancy: float | None = None  # the share of the card's places for warps that it fills
+    instructions: float | None = None  # of a warp, on average
+
+    @property
+    def limit(self) -> str:
+        return model.limit_of(self.terms)
+
+    def __str__(self) -> str:
+        facts = [f"{self.registers} registers a thread"] * (self.registers is not None)
+        facts += [] if self.occupancy is None else [f"occupancy {advice.percent(self.occupancy)}"]
+        facts += [] if self.instructions is None else [f"{self.instructions:,.0f} instructions a warp"]
+        return f"{self.name}: {', '.join(facts) or 'from its bytes alone'}"
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    name: str
+    card: str
+    parts: tuple[Part, ...]
+    copy_ms: float  # of the bytes that it must move
+    notes: tuple[str, ...]
+    recorded_ms: float | None  # where this very call was measured on the card
+    fingerprint: str
+    covered: float = 1  # the share of its tensors that its kernels touch
+
+    @property
+    def is_partial(self) -> bool:
+        return self.covered < 0.6  # a sample of blocks can be some way off
+
+    @property
+    def ms(self) -> float:
+        return sum(one.ms for one in self.parts)
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """A term that is left out of any launch is missing."""
+        known = [name for name in model.TERMS if all(name in one.terms for one in self.parts)]
+        return {name: sum(one.terms[name] for one in self.parts) for name in known}
+
+    @property
+    def limit(self) -> str:
+        """That under which most of the time is spent."""
+        return max(model.TERMS, key=lambda name: sum(one.ms for one in self.parts if one.limit == name))
+
+    @property
+    def _longest(self) -> Part:
+        return max((one for one in self.parts if one.limit == self.limit), key=lambda one: one.ms)
+
+    @property
+    def registers(self) -> int | None:
+        return self._longest.registers
+
+    @property
+    def occupancy(self) -> float | None:
+        return self._longest.occupancy
+
+    @property
+    def advice(self) -> str:
+        if self.is_partial:
+            return advice.to_cover(self.covered)
+        if self.limit in (model.MEMORY, model.LAUNCH) and len(self.parts) > 1 and self.ms > 1.3 * self.copy_ms:
+            return advice.to_fuse(len(self.parts))
+        return self._longest.advice
+
+    @property
+    def details(self) -> list[str]:
+        times = collections.defaultdict(list)
+        for one in self.parts:
+            times[str(one)].append(one.ms)
+        lines = [
+            text + f"; {len(each)} times" * (len(each) > 1) + f"; {in_digits(sum(each))} ms" * (len(self.parts) > 1)
+            for text, each in times.items()
+        ]
+        return [*lines, *self.notes]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.name}: an estimated {in_digits(self.ms)} ms on the {self.card}, "
+            f"against a copy's {in_digits(self.copy_ms)}.",
+            *([f"Measured on that card, and recorded: {self.recorded_ms:.3g} ms."] if self.recorded_ms else []),
+            f"Limit: {self.limit}. {self.advice}",
+        ]
+        return printable("\n".join([*lines, *self.details]))
+
+
+def in_digits(ms: float) -> str:
+    return f"{ms:.3g}" if ms < 999 else f"{ms:,.0f}"
+
+
+def estimate_call(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], card: str | Path
+) -> Estimate:
+    if not callable(function):
+        raise TypeError(f"expected a function and then its arguments, got {type(function).__name__}")
+    chosen, name = cards.find(card), name_of(function, "")
+    name = "" if name.startswith("_") else name  # such as that of a kernel's launcher
+    try:
+        calls = call_on_placeholders(function, tuple(args), kwargs, chosen.sizes.multiprocessors)
+        counted = count(calls, chosen.sizes)
+    except Declined as reason:
+        raise Declined(f"{name or 'The function'} gets no estimate: {reason}") from None
+    parts = parts_of(counted, chosen)
+    copy = copy_ms(*_bytes_that_must_move(calls, counted), chosen)
+    fingerprint = _fingerprint(calls)
+    name = name or (counted[0].name if len(counted) == 1 else "the function")
+    recorded = chosen.recorded_ms.get(fingerprint)
+    return Estimate(name, chosen.name, parts, copy, _notes(counted), recorded, fingerprint, _covered(counted))
+
+
+def count(calls: Calls, sizes: Sizes) -> list[Work | TorchOperator]:
+    if not calls.parts:
+        raise Declined("it launches no kernel")
+    return [
+        work_of(one, calls.tensors, sizes.l2_bytes) if isinstance(one, KernelLaunch) else one for one in calls.parts
+    ]
+
+
+def parts_of(counted: Sequence[Work | TorchOperator], card: Card) -> tuple[Part, ...]:
+    launches = [card.constants.launch_us, *[card.constants.next_launch_us] * (len(counted) - 1)]
+    return tuple(
+        _of_kernel(one, card, 1e3 * us) if isinstance(one, Work) else _of_operator(one, card, 1e3 * us)
+        for one, us in zip(counted, launches, strict=True)
+    )
+
+
+def copy_ms(read: float, written: float, card: Card) -> float:
+    return (1e3 * card.constants.launch_us + _dense_ns(read, written, card)) / 1e6
+
+
+def _in_ms(terms: dict[str, float]) -> dict[str, float]:
+    return {name: float(terms[name]) / 1e6 for name in model.TERMS if name in terms}
+
+
+def _of_kernel(work: Work, card: Card, launch: float) -> Part:
+    found = model.predict(work, card, launch)
+    warps = work.blocks * work.sample.warps_of_block
+    return Part(
+        *(
+            f"{work.name}<<<{work.blocks + work.idle_blocks}, {work.threads}>>>",
+            float(found.ns) / 1e6,
+            _in_ms(found.terms),
+        ),
+        advice.for_kernel(work, found, card),
+        registers=work.registers,
+        occupancy=found.occupancy.share,
+        instructions=work.instructions["all"] / warps if work.instructions else None,
+    )
+
+
+def _dense_ns(read: float, written: float, card: Card) -> float:
+    return card.constants.memory_trip_ns + card.constants.block_life_ns + of_dense_bytes(read, written, card.constants)
+
+
+def _of_operator(operator: TorchOperator, card: Card, launch: float) -> Part:
+    read, written = sum(operator.read.values()), sum(operator.written.values())
+    useful, whole = (_dense_ns(size, written, card) for size in (read, read + operator.skipped_bytes))
+    terms = dict.fromkeys(model.TERMS, 0.0) | {
+        model.MEMORY: useful,
+        model.WASTE: whole * (whole > useful),
+        model.LAUNCH: launch,
+    }
+    sentence = advice.for_operator(operator.name, model.limit_of(terms))
+    return Part(f"PyTorch's {operator.name}", (launch + whole) / 1e6, _in_ms(terms), sentence, is_pytorchs=True)
+
+
+def _bytes_that_must_move(calls: Calls, counted: Sequence[Work | TorchOperator]) -> tuple[float, float]:
+    """What it reads of the tensors that it was given, and what it writes to those and to its results."""
+    read: dict[Placeholder, float] = collections.defaultdict(float)
+    written: dict[Placeholder, float] = collections.defaultdict(float)
+    for one in counted:
+        if isinstance(one, Work):
+            moved = [(stream.tensor, stream.is_write, stream.useful_bytes) for stream in one.streams]
+        else:
+            moved = [
+                (tensor, sizes is one.written, size)
+                for sizes in (one.read, one.written)
+                for tensor, size in sizes.items()
+            ]
+        for tensor, is_write, size in moved:
+            if tensor not in (calls.temporaries if is_write else calls.placeholders.allocated):
+                (written if is_write else read)[tensor] += size
+    first, second = (sum(min(size, tensor.size) for tensor, size in sizes.items()) for sizes in (read, written))
+    return first, second
+
+
+def _covered(counted: Sequence[Work | TorchOperator]) -> float:
+    """Of the tensor that is touched most fully. Small ones that are only read, such as a bias, do not count."""
+    streams = [stream for one in counted if isinstance(one, Work) for stream in one.streams]
+    largest = max((one.tensor.size for one in streams), default=0)
+    shares: dict[tuple[Placeholder, bool], float] = collections.defaultdict(float)
+    for one in (one for one in streams if one.is_write or one.tensor.size > largest / 64):
+        shares[one.tensor, one.is_write] += one.reach / one.tensor.size
+    return min(1, max(shares.values(), default=1))
+
+
+def _notes(counted: Sequence[Work | TorchOperator]) -> tuple[str, ...]:
+    works = [one for one in counted if isinstance(one, Work)]
+    notes = [f"Arithmetic and registers are left out of {one.name}: {one.left_out}" for one in works if one.left_out]
+    notes += [
+        f"{one.name} is estimated with no clusters and at most 48 KB of shared memory a block. "
+        "A wider row is then read twice, which shows as wasted sectors, where the card may read it once."
+        for one in works
+        if one.may_use_clusters
+    ]
+    if any(stream.tensor.has_random_indices and not stream.is_write for one in works for stream in one.streams):
+        notes.append(
+            "An integer tensor without values was taken to hold random indices. Pass a real one to use its own."
+        )
+    return tuple(dict.fromkeys(notes))
+
+
+def _fingerprint(calls: Calls) -> str:
+    """Of the code, the launches and the values: everything but the addresses."""
+    places = {one.start: f"tensor {place}" for place, one in enumerate(calls.tensors)}
+
+    def described(value: np.generic) -> object:
+        return places.get(int.from_bytes(value.tobytes(), "little"), value.tobytes())
+
+    launches = [
+        [
+            one.project.sources[0].fingerprint,
+            one.launch.kernel,
+            one.launch.grid,
+            one.launch.block,
+            one.launch.shared_bytes,
+            *map(described, one.launch.arguments),
+        ]
+        if isinstance(one, KernelLaunch)
+        else one.name
+        for one in calls.parts
+    ]
+    return digest(launches, [(one.size, one.values[:64].tobytes()) for one in calls.tensors])

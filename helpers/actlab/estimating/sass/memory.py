@@ -1,0 +1,117 @@
+"""What loads read. Stores to global memory are only noted, so no tensor changes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import int64, uint8, uint32
+from numpy import ndarray as Array
+
+from ...emulator.placeholders import Placeholder
+from .lanes import Lanes, following
+from .listing import Instruction
+
+LOADS, STORES = {"LDG", "LD", "LDS", "LDL", "LDC"}, {"STG", "ST", "STS", "STL"}
+LOCAL_BYTES = 1 << 14  # of a thread; beyond these two sizes, addresses wrap round
+_SHARED_BYTES = 1 << 16
+_SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+
+@dataclass(frozen=True)
+class Access:
+    """One instruction's, by all the lanes that made it."""
+
+    space: str  # global or shared
+    is_write: bool
+    size: int
+    lanes: Array
+    addresses: Array
+
+
+class Memory:
+    def __init__(self, tensors: Sequence[Placeholder], constants: dict[int, bytes], block_of_lane: Array) -> None:
+        self._tensors, self._block_of_lane = tensors, block_of_lane
+        self._constants = {bank: np.frombuffer(data.ljust(1 << 16, b"\0"), uint8) for bank, data in constants.items()}
+        self._on_chip: dict[str, Array] = {}
+
+    def run(self, lanes: Lanes, one: Instruction) -> Access | None:
+        is_write = one.name in STORES
+        place, register = one.operands[:2] if is_write else one.operands[1::-1]
+        size = next((_SIZES[name] for name in one.modifiers if name in _SIZES), 4)
+        addresses = _addresses(lanes, place)
+        if one.name == "LDC":
+            bank = self._constants.get(int(place[2:].partition("]")[0], 16), np.zeros(16, uint8))
+            _load(lanes, one, register, _gathered(bank, addresses, size))
+            return None
+        addresses = lanes.each(addresses)
+        which = np.arange(lanes.count) if lanes.active is None else np.flatnonzero(lanes.active)
+        if one.name[-1] in "SL":
+            self._use_on_chip(lanes, one, register, addresses, which, size)
+        elif not is_write:
+            _load(lanes, one, register, self._from_tensors(addresses, size))
+        space = "shared" if one.name[-1] == "S" else "global"
+        return None if one.name[-1] == "L" else Access(space, is_write, size, which, addresses[which])
+
+    def copy_to_shared(self, lanes: Lanes, one: Instruction) -> Access:
+        to, source = (lanes.each(_addresses(lanes, place)) for place in one.operands[:2])
+        size = next((_SIZES[name] for name in one.modifiers if name in _SIZES), 4)
+        which = np.arange(lanes.count) if lanes.active is None else np.flatnonzero(lanes.active)
+        memory, offsets = self._places(lanes, "S", to)
+        memory.reshape(-1, size)[offsets[which] // size] = self._from_tensors(source[which], size)
+        return Access("global", False, size, which, source[which])
+
+    def _places(self, lanes: Lanes, space: str, addresses: Array) -> tuple[Array, Array]:
+        """Shared or local memory, and where each lane's address is in it."""
+        owners, length = (self._block_of_lane, _SHARED_BYTES) if space == "S" else (np.arange(lanes.count), LOCAL_BYTES)
+        if space not in self._on_chip:
+            self._on_chip[space] = np.zeros((int(owners[-1]) + 1) * length, uint8)
+        return self._on_chip[space], owners * length + addresses % length
+
+    def _from_tensors(self, addresses: Array, size: int) -> Array:
+        data = np.zeros((len(addresses), size), uint8)
+        for tensor in self._tensors:
+            if (inside := (addresses >= tensor.start) & (addresses < tensor.start + tensor.size)).any():
+                data[inside] = _gathered(tensor.values, addresses[inside] - tensor.start, size)
+        return data
+
+    def _use_on_chip(
+        self, lanes: Lanes, one: Instruction, register: str, addresses: Array, which: Array, size: int
+    ) -> None:
+        memory, offsets = self._places(lanes, one.name[-1], addresses)
+        if one.name in LOADS:
+            return _load(lanes, one, register, _gathered(memory, offsets, size))
+        memory.reshape(-1, size)[offsets[which] // size] = stored(lanes, register, size)[which]
+        return None
+
+
+def stored(lanes: Lanes, register: str, size: int) -> Array:
+    """The bytes that each lane stores."""
+    words = [lanes.each(lanes.bits(following(register, place))) for place in range(max(1, size // 4))]
+    return np.stack(words, 1).view(uint8)[:, :size]
+
+
+def _addresses(lanes: Lanes, place: str) -> Array:
+    total = np.zeros(1, int64)
+    for term in re.findall(r"[^+]+", place[place.rindex("[") + 1 : -1]):
+        name, _, form = term.partition(".")
+        if "0x" in term:
+            total = total + int(term, 16)
+        elif form == "64" or (name.startswith("UR") and ".U32" in place):
+            total = total + lanes.pair(name).view(int64)
+        else:
+            total = total + lanes.bits(name).astype(int64) * (int(form[1:]) if form.startswith("X") else 1)
+    return total
+
+
+def _gathered(memory: Array, offsets: Array, size: int) -> Array:
+    if len(memory) % size:
+        return memory[(offsets[:, None] + np.arange(size)) % len(memory)]
+    return memory.view(f"V{size}")[offsets % len(memory) // size].view(uint8).reshape(-1, size)
+
+
+def _load(lanes: Lanes, one: Instruction, register: str, data: Array) -> None:
+    size = data.shape[1]
+    words = data.view(f"{'i' if one.has('S8', 'S16') else 'u'}{min(size, 4)}").astype(uint32)
+    for place in range(words.shape[1]):
+        lanes.put(following(register, place), np.ascontiguousarray(words[:, place]))

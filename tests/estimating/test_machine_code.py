@@ -1,0 +1,173 @@
+"""NVIDIA does not say what its instructions compute, so what they compute here is held to the emulator's results."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from actlab.compiler import machine_code
+from actlab.estimating.binding import bind
+from actlab.estimating.calls import call_on_placeholders
+from actlab.estimating.sass import loops, memory
+from actlab.estimating.sass.run import Run
+from actlab.notebook.magic import build_cell
+
+pytestmark = pytest.mark.skipif(bool(machine_code.install_command(with_host_code=False)), reason="needs NVIDIA's tools")
+
+N = 512
+TYPES = {"float": torch.float32, "double": torch.float64, "__half": torch.float16, "__nv_bfloat16": torch.bfloat16}
+TYPES |= {"int": torch.int32, "int64_t": torch.int64, "short": torch.int16, "uint8_t": torch.uint8}
+LIBRARY = [
+    "exp",
+    "expm1",
+    "tanh",
+    "sinh",
+    "sin",
+    "cos",
+    "tan",
+    "atan",
+    "asinh",
+    "erf",
+    "erfc",
+    "cbrt",
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+    "rint",
+]
+OF_POSITIVES = ["log", "log1p", "log2", "sqrt", "rsqrt", "lgamma"]
+EXPRESSIONS = [
+    *((kind, f"{name}(v)") for kind in ("float", "double") for name in LIBRARY),
+    *((kind, f"{name}(fabs(v))") for kind in ("float", "double") for name in OF_POSITIVES),
+    *((kind, one) for kind in ("float", "double") for one in ("pow(fabs(v), v)", "m / v", "fmod(9 * v, m / T(2))")),
+    *((kind, one) for kind in ("float", "double") for one in ("fmax(v, T(0.5))", "copysign(T(m), v)", "int(9 * v)")),
+    *(("float", one) for one in ("__expf(v)", "__sinf(v)", "__saturatef(v)", "v > 0", "v * 1e-39f / 1e-39f")),
+    *(("float", one) for one in ("0.1 * v", "int64_t(v * 1e12f) / w", "table[i % 4] * v", "called(v) + called(2 * v)")),
+    *(
+        ("float", one)
+        for one in ("__shfl_xor_sync(~0u, v, 5)", "__shfl_down_sync(~0u, v, 3)", "__shfl_up_sync(~0u, v, 2, 8)")
+    ),
+    *(
+        ("float", one)
+        for one in ("__popc(__ballot_sync(~0u, v > 0))", "__any_sync(~0u, v > 2)", "__syncthreads_count(v > 0)")
+    ),
+    *(("float", one) for one in ("by_cases(v, i)", "through_local(v, i)", "through_shared(v)")),
+    *(
+        (kind, one)
+        for kind in ("__half", "__nv_bfloat16")
+        for one in ("__hfma(v, v, v)", "v + v", "__hmax(v, v * T(0.1f))", "v / T(3.0f)")
+    ),
+    *((kind, one) for kind in ("__half", "__nv_bfloat16") for one in ("v > T(0.5f) ? v : -v", "tanhf(v)")),
+    *(
+        (kind, one)
+        for kind in ("int", "int64_t")
+        for one in ("v / m", "v % 7", "v / 10", "v >> m", "v << m", "v * v - w")
+    ),
+    *(
+        (kind, one)
+        for kind in ("int", "int64_t")
+        for one in ("min(v, T(m))", "v < 0 ? -v : v ^ ~m", "v % w", "short(v)")
+    ),
+    *(("int", one) for one in ("__popc(v)", "__clz(v)", "__ffs(v)", "unsigned(v) / m", "max(v + m, 3)")),
+    ("short", "v > 0 ? v : v / 2"),
+    ("uint8_t", "v > m ? v * 3 : v"),
+]
+HELPERS = """
+__constant__ float table[4] = {1, 2, 3, 5};
+__noinline__ __device__ float called(float v) { return v * v + sinf(v); }
+__device__ float by_cases(float v, int i) {
+  switch (i % 7) {
+    case 0: return expf(v);
+    case 1: return erff(v);
+    case 2: return tanhf(v);
+    case 3: return called(v);
+    case 4: return atanf(v);
+    case 5: return v * v;
+  }
+  return v;
+}
+__device__ float through_local(float v, int i) {
+  float own[20];
+  for (int k = 0; k < 20; ++k) own[k] = v * k;
+  return own[i % 20];
+}
+__device__ float through_shared(float v) {
+  __shared__ float tile[128];
+  tile[threadIdx.x] = v;
+  __syncthreads();
+  return tile[127 - threadIdx.x];
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return build_cell(
+        HELPERS
+        + "".join(
+            f"""__global__ void k{number}(const {kind}* x, {kind}* y, int m, int64_t w) {{
+  using T = {kind};
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  const T v = x[i];
+  y[i] = {expression};
+}}
+"""
+            for number, (kind, expression) in enumerate(EXPRESSIONS)
+        )
+    )
+
+
+def run_whole(launch, *arguments):
+    calls = call_on_placeholders(launch, arguments, {}, 132)
+    (seen,) = calls.parts
+    kernel, parameters = bind(seen)
+    return Run(kernel, seen.launch, parameters, np.arange(math.prod(seen.launch.grid)), calls.tensors).finish()
+
+
+@pytest.mark.parametrize("number", range(len(EXPRESSIONS)), ids=[" ".join(one) for one in EXPRESSIONS])
+def test_an_expression_gives_what_the_emulator_gives(kernels, number, monkeypatch):
+    dtype, launch = TYPES[EXPRESSIONS[number][0]], kernels[f"k{number}"][N // 128, 128]
+    torch.manual_seed(0)
+    x = torch.randn(N, dtype=torch.float64) * 2 if dtype.is_floating_point else torch.randint(-(1 << 62), 1 << 62, (N,))
+    x, wanted, got = x.to(dtype), torch.empty(N, dtype=dtype), torch.zeros(N, dtype=dtype)
+    launch(x, wanted, 3, 10**10 + 19)
+    run = memory.Memory.run
+
+    def keeping_stores(self, lanes, one):
+        access = run(self, lanes, one)
+        if one.name == "STG":
+            data = memory.stored(lanes, one.operands[1], access.size)[access.lanes]
+            got.view(torch.uint8).view(N, -1)[access.lanes] = torch.from_numpy(data)
+        return access
+
+    monkeypatch.setattr(memory.Memory, "run", keeping_stores)
+    run_whole(launch, x, torch.empty_like(x), 3, 10**10 + 19)
+    torch.testing.assert_close(got, wanted)
+
+
+LOOPS = {
+    "grid stride": "for (int64_t i = threadIdx.x; i < n; i += blockDim.x) y[i] = x[i];",
+    "downwards": "for (int i = n - 1 - threadIdx.x; i >= 0; i -= blockDim.x) y[i] = x[i];",
+    "by pointer": "for (const float* p = x + threadIdx.x; p < x + n; p += 64) y[p - x] = *p;",
+    "nested": "for (int r = 0; r < 40; ++r) for (int c = threadIdx.x; c < n / 8; c += 64) y[c] += x[c + r];",
+    "uneven": "float v = *x; for (int k = 0; k < 3000 + 9 * threadIdx.x; ++k) v = v * v + 1; y[threadIdx.x] = v;",
+    "past 32 bits": "for (int64_t i = threadIdx.x; i < n << 20; i += 64 << 20) y[i >> 20] = x[threadIdx.x];",
+    "with a rare call": "for (int i = threadIdx.x; i < n; i += 64) y[i] = (i % 1024 - 5) / (x[i] + 3);",
+    "with a break": "for (int i = threadIdx.x;; i += 64) { if (i >= n) break; y[i] = __expf(x[i]); }",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("body", LOOPS.values(), ids=LOOPS)
+def test_jumping_over_a_loop_loses_no_instruction(body, monkeypatch):
+    n = 40_001
+    launch = build_cell(f"__global__ void k(const float* x, float* y, int64_t n) {{ {body} }}")["k"][1, 64]
+    arguments = torch.zeros(n), torch.zeros(n), n
+    jumped = run_whole(launch, *arguments)
+    monkeypatch.setattr(loops, "jump_ahead", lambda *_: None)
+    monkeypatch.setattr("actlab.estimating.sass.run.MOST_STEPS", 10**6)
+    whole = run_whole(launch, *arguments)
+    assert len(jumped) < len(whole)
+    assert sum(one.counts for one in jumped) == pytest.approx(sum(one.counts for one in whole), rel=0.01)
