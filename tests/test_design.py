@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+import actlab
 from actlab.compiler.source import Source
 from lessons import run_cell
 from maintenance.first_screen import picture_and_verdict
@@ -107,6 +108,7 @@ def test_every_documented_cpp_helper_exists():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/helpers.md").read_text("utf-8"), re.MULTILINE)
     names = {name for row in rows for name in re.findall(r"(?:^|, )`(?:actlab::)?(\w+)", row)}
     assert len(names) > 20 and names <= set(re.findall(r"\w+", code))
+    assert all(name in actlab.show("elementwise.cuh", name).text for name in names)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/your_kernel.md", "docs/helpers.md"])

@@ -15,10 +15,11 @@ def lay_out(course: Path, pages: Path) -> None:
     shutil.copy(course / "notebooks/glossary.md", pages / "notebooks")
     for path in course.glob("notebooks/*.ipynb"):
         nbformat.write(_lesson(path), pages / "notebooks" / path.name)
-    kernels = sorted(course.glob("kernels/*.cu*"))
-    for path in kernels:  # a link to relu.cu then finds the page of that name
-        _write(pages / f"kernels/{path.name}.md", f"# {path.name}", f"````cuda\n{path.read_text('utf-8')}````")
-    _write(pages / "kernels/index.md", "# Kernel files", _contents(f"{path.name}.md" for path in kernels))
+    files = [*sorted(course.glob("kernels/*.cu*")), *sorted(course.glob("kernels/detail/*.cuh"))]
+    kernels = {path.relative_to(course / "kernels"): path.read_text("utf-8") for path in files}
+    for name, text in kernels.items():  # a link to relu.cu then finds the page of that name
+        _write(pages / f"kernels/{name}.md", f"# {name}", f"````cuda\n{text}````")
+    _write(pages / "kernels/index.md", "# Kernel files", _contents(f"{name}.md" for name in kernels))
 
     readme = (course / "README.md").read_text("utf-8")
     lessons = sorted(f"notebooks/{path.name}" for path in course.glob("notebooks/[0-9]*.ipynb"))
