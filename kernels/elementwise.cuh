@@ -3,7 +3,6 @@
 
 #include "detail/activation.cuh"
 #include "detail/loop.cuh"
-#include "detail/registration.cuh"
 
 // y = formula(x), for any floating dtype and any view.
 template <class Formula>
@@ -49,41 +48,8 @@ Tensor map_in_place(Formula formula, const Tensor& x) {
   return x;
 }
 
-// Counts the arguments after x.
-template <class Declared>
-using NumbersOf = std::make_index_sequence<arguments_of<Declared>.size() - 1>;
-
-// The operators of ACTLAB_ELEMENTWISE.
-template <class Declared, class Formula, class Gradient, class Is = NumbersOf<Declared>>
-struct Elementwise;
-
-template <class Declared, class Formula, class Gradient, size_t... I>
-struct Elementwise<Declared, Formula, Gradient, std::index_sequence<I...>> {
-  static_assert(arguments_of<Declared>.tensors_before(sizeof...(I) + 1) == 1,
-                "the schema has one Tensor, and then numbers");
-
-  static Tensor forward(Tensor x, Argument<Declared, I + 1>... numbers) {
-    return elementwise(Formula{numbers...}, x);
-  }
-  static Tensor in_place(Tensor x, Argument<Declared, I + 1>... numbers) {
-    return map_in_place(Formula{numbers...}, x);
-  }
-  static Tensor backward(Tensor grad_y, Tensor x, Argument<Declared, I + 1>... numbers) {
-    return elementwise_backward(Gradient{numbers...}, grad_y, x);
-  }
-  static std::string backward_schema() { return actlab::backward_schema(arguments_of<Declared>); }
-};
-
 }  // namespace actlab
 
-// Registers NAME, NAME_backward and NAME_in_place, which are the three loops above. The schema's numbers fill the
-// members of both structs.
-#define ACTLAB_ELEMENTWISE(name, schema, Formula, Gradient) \
-  ACTLAB_REGISTER_ELEMENTWISE(actlab::Elementwise, name, schema, Formula, Gradient)
-
-#define ACTLAB_REGISTER_ELEMENTWISE(Operators, name, schema, Formula, Gradient)    \
-  struct name##_declared { static constexpr const char* actlab_schema = schema; }; \
-  using name##_operators = Operators<name##_declared, Formula, Gradient>;          \
-  ACTLAB_REGISTER_BOTH_PASSES(elementwise, name, schema, name##_operators)         \
-  ACTLAB_DERIVE(name##_in_place, actlab::in_place_schema(actlab::arguments_in(schema)), \
-                name##_operators::in_place, true)
+// These come last, because their operators call the three functions above.
+#include "detail/declarations.cuh"
+#include "detail/signs.cuh"

@@ -1,7 +1,6 @@
 // Leaky ReLU: y = x above zero, else negative_slope * x.
 #include <cfloat>
 
-#include "detail/signs.cuh"
 #include "elementwise.cuh"
 
 __global__ void leaky_relu_naive_kernel(const float* x, float* y, int64_t n, float slope) {
@@ -31,7 +30,7 @@ struct Slope {
   float rounded;
   bool fits_float;
 
-  Slope(double slope) : exact(slope), rounded(slope), fits_float(slope == 0 || std::isnormal(rounded)) {
+  explicit Slope(double slope) : exact(slope), rounded(slope), fits_float(slope == 0 || std::isnormal(rounded)) {
     REQUIRE(std::isfinite(slope), "expected a finite negative_slope, got " + number_name(slope));
   }
   __device__ __noinline__ static float in_double(double slope, float x) { return float(slope * x); }

@@ -1,5 +1,4 @@
 // ReLU: y = max(x, 0).
-#include "detail/signs.cuh"
 #include "elementwise.cuh"
 
 // One thread, one element. "x < 0" is false for NaN, so NaN passes through, as in PyTorch.
@@ -26,11 +25,13 @@ struct Relu {
   __device__ Real operator()(Real x) const { return x < 0 ? Real(0) : x; }
 };
 
-// Backward needs only the sign of x, so forward saves one bit an element for it, as lesson 6 explains.
+// Backward needs only whether x was positive, so forward saves one bit an element for it, as lesson 6 explains.
 struct ReluGradient {
   template <class Real>
   __device__ Real operator()(Real grad_y, bool positive) const { return positive ? grad_y : Real(0); }
 };
 
 ACTLAB_OPERATOR(relu_naive, "(Tensor x) -> Tensor")
+
+// Makes the tuned relu of these two structs, with its backward and its in-place form.
 ACTLAB_ELEMENTWISE_WITH_SIGNS(relu, "(Tensor x) -> Tensor", Relu, ReluGradient)

@@ -2,7 +2,8 @@
 // side, so forward saves one bit an element, and backward reads that in place of the whole input.
 #pragma once
 
-#include "../elementwise.cuh"
+#include "declarations.cuh"
+#include "loop.cuh"
 
 namespace actlab {
 
@@ -109,25 +110,28 @@ struct WithSigns;
 
 template <class Declared, class Formula, class Gradient, size_t... I>
 struct WithSigns<Declared, Formula, Gradient, std::index_sequence<I...>> : Elementwise<Declared, Formula, Gradient> {
+  static_assert(takes_a_sign<Gradient>, "a gradient that takes x, and no bool, needs ACTLAB_ELEMENTWISE");
+
   static std::tuple<Tensor, Tensor> forward_with_signs(Tensor x, Argument<Declared, I + 1>... numbers) {
-    const Formula formula{numbers...};
+    const Formula formula = filled<Formula>(numbers...);
     const Tensor y = output_for_view(x, x.scalar_type());
     return {y, save_signs(formula, x, y)};
   }
 
   static Tensor in_place_with_signs(Tensor x, Argument<Declared, I + 1>... numbers) {
-    return save_signs(Formula{numbers...}, x, x);
+    return save_signs(filled<Formula>(numbers...), x, x);
   }
 
   // For a grad_y that is laid out like y.
   static Tensor backward(Tensor grad_y, Tensor signs, Argument<Declared, I + 1>... numbers) {
-    return use_signs(Gradient{numbers...}, grad_y, signs, output_like(grad_y));
+    return use_signs(filled<Gradient>(numbers...), grad_y, signs, output_like(grad_y));
   }
 
   // For one with any strides, whose dimensions are in the order of y's memory.
   static Tensor backward_strided(Tensor grad_y, Tensor signs, Argument<Declared, I + 1>... numbers) {
     const Numbers shape(grad_y.sizes().begin(), grad_y.sizes().end());
-    return use_signs(Gradient{numbers...}, grad_y, signs, allocate_contiguous(grad_y, grad_y.scalar_type(), shape));
+    const Tensor grad_x = allocate_contiguous(grad_y, grad_y.scalar_type(), shape);
+    return use_signs(filled<Gradient>(numbers...), grad_y, signs, grad_x);
   }
 
   static std::string backward_schema() {

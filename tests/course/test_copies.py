@@ -39,17 +39,15 @@ def kernel_files(root):
 
 
 def assert_nothing_is_lost(before, root):
-    places = [root, *root.glob(".replaced/*")]
-    kept = {item for place in places for item in contents(place).items()}
-    kept |= {(f"kernels/{name}", data) for old in root.glob("kernels-*") for name, data in contents(old).items()}
-    assert set(before.items()) <= kept
+    places = [root, *root.glob(".replaced/*"), *root.glob("before-renewal*")]
+    assert set(before.items()) <= {item for place in places for item in contents(place).items()}
 
 
 @each_release
 def test_an_untouched_copy_becomes_todays(release, tmp_path, capsys):
     before = contents(lay_out_course(release, tmp_path))
     said = lab(tmp_path, capsys)
-    assert "Retired" in said and "Kept" not in said and not list(tmp_path.glob("kernels-*"))
+    assert "Retired" in said and "Kept" not in said and not list(tmp_path.glob("before-renewal*"))
     assert releases.hashes_in(tmp_path) == SHIPPED and "kernels/detail/loop.cuh" in SHIPPED
     assert_nothing_is_lost(before, tmp_path)
     after = contents(tmp_path)
@@ -75,7 +73,7 @@ def test_edits_are_kept_and_named_and_nothing_is_lost(release, tmp_path, capsys)
     renewed, _, backup, moved, _, kept, revised = lab(tmp_path, capsys).splitlines()[1:]
     assert "notebooks/06_training.ipynb" in renewed and "kernels/fast_math.cuh" in renewed
     assert str(next(tmp_path.glob(".replaced/*"))) in backup
-    old = tmp_path / "kernels-before-renewal"
+    old = tmp_path / "before-renewal"
     assert moved.startswith(
         f"Moved your kernels/broadcast.cuh, kernels/elementwise.cuh, kernels/sign_mask.cuh to {old}"
     )
@@ -87,19 +85,30 @@ def test_edits_are_kept_and_named_and_nothing_is_lost(release, tmp_path, capsys)
 
 
 def test_a_file_moves_only_if_it_needs_the_old_headers(tmp_path, capsys, without_gpu, monkeypatch):
-    kernels, old = lay_out_course(LATEST, tmp_path) / "kernels", tmp_path / "kernels-before-renewal-2"
-    (tmp_path / "kernels-before-renewal").mkdir()
+    kernels, old = lay_out_course(LATEST, tmp_path) / "kernels", tmp_path / "before-renewal-2"
+    (tmp_path / "before-renewal").mkdir()
     writes = "__global__ void k(float* y) {{ *y = {}; }}".format
     (kernels / "stays.cu").write_text('#include "packs.cuh"\n' + writes("pack_size<float>"))
     (kernels / "retired.cu").write_text('#include "intrinsics.cuh"\n' + writes("exp2_approx(3)"))
     (kernels / "on_an_edit.cu").write_text('#include "chain.cuh"\n' + writes("chain_of(0, 0)"))
     (kernels / "chain.cuh").write_text("__device__ float chain_of(float, float) { return 9; }")
+    (kernels / "mine").mkdir()
+    (kernels / "mine/four.h").write_text('#include "packs.cuh"\n#define FOUR pack_size<float>')
+    (kernels / "mine/below.cu").write_text('#include "four.h"\n' + writes("FOUR"))
+    (kernels / "unfinished.cu").write_text('#include "packs.cuh"\n' + writes("to_do"))
+    (tmp_path / "notebooks/beside.cu").write_text((kernels / "on_an_edit.cu").read_text())
     before, said = contents(tmp_path), lab(tmp_path, capsys)
-    assert f"Moved your kernels/chain.cuh, kernels/on_an_edit.cu, kernels/retired.cu to {old}" in said
-    assert f"actlab.load({str(old / 'on_an_edit.cu')!r})" in said
+    moved = "kernels/chain.cuh, kernels/on_an_edit.cu, kernels/retired.cu, notebooks/beside.cu"
+    assert f"Moved your {moved} to {old}" in said and f"actlab.load({str(old / 'kernels/on_an_edit.cu')!r})" in said
     assert_nothing_is_lost(before, tmp_path)
     monkeypatch.chdir(tmp_path / "notebooks")
-    for file, wanted in {"stays": 4, old / "retired.cu": 8, old / "on_an_edit.cu": 9}.items():
+    with pytest.raises(FileNotFoundError, match=f"such as {old}/kernels/retired.cu"):
+        actlab.load("retired")
+    (kernels / "again.cu").write_text((old / "kernels/retired.cu").read_text())
+    with pytest.raises(RuntimeError, match="intrinsics.cuh was a header of an earlier release"):
+        actlab.load("again")
+    files = {"stays": 4, kernels / "mine/below.cu": 4, old / "kernels/retired.cu": 8, old / "notebooks/beside.cu": 9}
+    for file, wanted in files.items():
         actlab.load(file).k[1, 1](y := torch.zeros(1))
         assert y == wanted
 
@@ -109,7 +118,7 @@ def test_an_edited_lesson_kernel_makes_way_for_todays(tmp_path, capsys, without_
     said = lab(lay_out_learners_files(lay_out_course(LATEST, tmp_path)), capsys)
     assert "Moved your kernels/borrowed.cu, kernels/relu.cu to" in said
     assert kernel_files(tmp_path) == kernel_files(ROOT) | {"kernels/documented.cu", "kernels/factor.cuh"}
-    assert (tmp_path / "kernels-before-renewal/relu.cu").read_text() == learners()["files"]["kernels/relu.cu"]
+    assert (tmp_path / "before-renewal/kernels/relu.cu").read_text() == learners()["files"]["kernels/relu.cu"]
 
 
 def test_in_a_copy_of_today_edits_stay_where_they_are(tmp_path, capsys):

@@ -8,6 +8,7 @@ import torch
 import actlab
 from actlab.compiler.macros import declarations_in
 from actlab.compiler.project import Target
+from actlab.notebook.magic import build_cell
 from actlab.operators.packaged import packaged
 from support import ROOT
 
@@ -46,3 +47,42 @@ ACTLAB_OPERATOR(relu_backward, "(Tensor grad_y, Tensor signs) -> Tensor")
     (tmp_path / "mine.cu").write_text((ROOT / "kernels/relu.cu").read_text() + by_hand)
     x = -torch.ones(2, 3, device=device).T.requires_grad_()
     assert torch.autograd.grad(actlab.load(tmp_path / "mine.cu").relu(x).sum(), x)[0].unique().tolist() == [1]
+
+
+LEAK = """struct Leak {
+  float by;
+  int64_t times;
+  template <class Real> __device__ Real operator()(Real x) const { return times * (x > 0 ? x : by * x); }
+};
+struct Slope {
+  double by;
+  int times;
+  template <class Real> __device__ Real operator()(Real g, Real x) const { return times * (x > 0 ? g : by * g); }
+};
+ACTLAB_ELEMENTWISE(leak, "(Tensor x, float by=0.25, int times=1) -> Tensor", Leak, Slope)
+"""
+
+
+def test_a_schemas_numbers_fill_the_members_of_both_structs(device):
+    leak, x = build_cell(LEAK)["leak"], torch.tensor([-4.0, 2], dtype=torch.float64, device=device, requires_grad=True)
+    assert leak(x).tolist() == [-1, 2] and leak(x.detach().clone(), 0.5, times=3, inplace=True).tolist() == [-6, 6]
+    assert torch.autograd.gradcheck(leak, (x, 0.5, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Real g, Real x", "Real g, bool x", "needs ACTLAB_ELEMENTWISE_WITH_SIGNS"),
+        ("ELEMENTWISE(", "ELEMENTWISE_WITH_SIGNS(", "and no bool, needs ACTLAB_ELEMENTWISE"),
+        (", int times=1", "", "one member for each number"),
+        ("times=1", "times=1, bool more=False", "one member for each number"),
+        ("float by;", "int by;", "a float is no int"),
+        ("Leak, Slope)", "Slope, Leak)", r"operator\(\) takes \(x\)"),
+        ("Leak, Slope)", "expf, logf)", "are structs"),
+        ("float by=", "double by=", "write float"),
+    ],
+)
+def test_a_declaration_that_does_not_fit_its_structs_is_refused(old, new, message, without_gpu):
+    with pytest.raises(RuntimeError, match=message):
+        build_cell(LEAK.replace(old, new))

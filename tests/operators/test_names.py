@@ -8,6 +8,7 @@ import torch
 import actlab
 from actlab.compiler.project import of_file, of_source
 from actlab.compiler.source import Source
+from actlab.course import location
 from actlab.notebook.magic import build_cell
 from actlab.operators import names
 from support import ROOT, python, scaling_source, write_scaling_file
@@ -48,7 +49,7 @@ def called_in(graph):
     ("file", "old", "new", "is_the_same"),
     [
         ("packs.cuh", "// Packs:", "// My notes.\n// Packs:", True),
-        ("detail/loop.cuh", "threads_per_block = 128", "threads_per_block = 64", True),
+        ("detail/loop.cuh", "threads_per_block = 128", "threads_per_block = 64", False),
         ("mine.cu", "  return y;", "\treturn /* mine */ y;", True),
         ("mine.cu", "factor * x[i]", "factor + x[i]", False),
         ("factor.cuh", "= 2", "= 3", False),
@@ -58,6 +59,13 @@ def test_only_the_learners_own_code_names_an_exported_operator(kernels, file, ol
     before = names.for_export(of_file(kernels / "mine.cu", []), SCHEMA, None)
     edit(kernels / file, old, new)
     assert (names.for_export(of_file(kernels / "mine.cu", []), SCHEMA, None) == before) is is_the_same
+
+
+def test_an_upgrade_of_the_headers_changes_no_name(kernels, monkeypatch):
+    before = [names.for_export(of_file(kernels / f"{file}.cu", []), SCHEMA, None) for file in ("mine", "relu")]
+    edit(kernels / "detail/loop.cuh", "threads_per_block = 128", "threads_per_block = 64")
+    monkeypatch.setattr(location, "PACKAGED", kernels.parent)
+    assert [names.for_export(of_file(kernels / f"{file}.cu", []), SCHEMA, None) for file in ("mine", "relu")] == before
 
 
 def test_a_fake_counts_by_its_source_and_not_by_its_name_or_bytecode(kernels):
@@ -77,17 +85,18 @@ def test_a_fake_counts_by_its_source_and_not_by_its_name_or_bytecode(kernels):
     assert found[1] == found[2] and len(set(found)) == 3
 
 
-def test_a_program_opens_after_the_headers_have_changed(kernels):
+def test_a_program_opens_after_a_comment_was_added_to_a_header(kernels):
     edit(kernels / "factor.cuh", "= 2", "= 5")
     program = torch.export.export(Calling(actlab.load("mine").scale), (torch.ones(2),))
     torch.export.save(program.run_decompositions({}), "program.pt2")
-    edit(kernels / "packs.cuh", "// Packs:", "int of_the_next_release();\n// My notes.\n// Packs:")
+    edit(kernels / "packs.cuh", "// Packs:", "// My notes.\n// Packs:")
     code = "import actlab, torch; actlab.load('mine'); print(torch.export.load('program.pt2').module()(torch.ones(2)))"
     done = python("-c", code)
     assert done.stdout == "tensor([5., 5.])\n", done.stderr
 
 
-def test_beside_an_edited_header_each_build_is_traced_as_itself(kernels):
+def test_in_a_checkout_with_an_edited_header_each_build_is_traced_as_itself(kernels, monkeypatch):
+    monkeypatch.setattr(location, "PACKAGED", kernels.parent)
     edit(kernels / "mine.cu", "factor * x[i]", "pack_size<float> * x[i]")
     old = actlab.load("mine").scale
     edit(kernels / "packs.cuh", "pack_size = 16 /", "pack_size = 32 /")
@@ -100,6 +109,7 @@ def test_beside_an_edited_header_each_build_is_traced_as_itself(kernels):
     for operator, wanted in ((old, 4), (new, 8)):
         program = torch.export.export(Calling(operator), (x,))
         assert program.module()(x) == torch.compile(Calling(operator), backend=backend, fullgraph=True)(x) == wanted
+    assert old._exported is new._exported
     # Inductor's cache goes by these names, so none of them may be the one that outlives an upgrade.
     assert len({*compiled_as, names.for_export(old.extension.project, SCHEMA, None)}) == 3
 
@@ -124,4 +134,4 @@ def test_a_pickle_of_another_python_says_what_to_declare_and_guesses_nothing(wit
     with pytest.raises(RuntimeError, match=r"Python 3\.9.*@scale\.register_fake"):
         opened(torch.ones(1, device="meta"))
     opened.register_fake(fake)
-    assert opened(torch.ones(1, device="meta")).shape == (1,) and opened._for_export is scale._for_export
+    assert opened(torch.ones(1, device="meta")).shape == (1,) and opened._exported is scale._exported

@@ -112,7 +112,7 @@ torch.testing.assert_close(stored["operators"]["halves"](x), answers["cell"][1])
 def test_a_learners_files_load_and_their_programs_run(is_renewed, tmp_path, without_gpu):
     lay_out_learners_files(lay_out_course(LATEST, tmp_path))
     assert not is_renewed or main(["lab", str(tmp_path), "--copy-only"]) == 0
-    moved = "kernels-before-renewal" if is_renewed else "kernels"
+    moved = "before-renewal/kernels" if is_renewed else "kernels"
     files = ["documented", "catalog", f"{moved}/borrowed.cu", f"{moved}/relu.cu"]
     code = f"for file in {files}:\n    actlab.load(file)\n    run(pathlib.Path(file).stem)"
     assert in_a_new_process(code, tmp_path) == ["documented", "catalog", "borrowed", "relu"]

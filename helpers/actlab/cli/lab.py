@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..common.errors import BuildError
-from ..compiler import toolchain
 from ..compiler.project import of_file
 from ..compiler.source import Source
 from ..course import copies, location, releases
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.folder:
         root = options.folder.expanduser().resolve()
-        print(*_describe(copies.update(root, _still_works), root), sep="\n")
+        print(*_describe(copies.update(root, _needs_old_headers), root), sep="\n")
     else:
         root = location.current()
         if options.copy_only or (location.IS_INSTALLED and root == location.PACKAGED):
@@ -39,12 +38,18 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _still_works(file: Path, beside_todays_headers: Path) -> bool:
-    used = Source.from_file(file).files
-    if any(releases.is_a_header(name) and not releases.has_shipped(name, text) for name, text in used.items()):
-        return False  # it would lose what the learner did to that header
+def _needs_old_headers(old: Path, new: Path) -> bool:
+    used = Source.from_file(old, [location.headers_for(old)]).files
+    headers = {name: text for name, text in used.items() if releases.is_a_header(name)}
+    if not all(releases.is_the_courses_code(*header) for header in headers.items()):
+        return True  # it would lose what the learner did to one
+    is_a_lessons = new.parent.name == "kernels" and (location.PACKAGED / "kernels" / new.name).is_file()
+    return bool(headers) and not _builds(new) and (is_a_lessons or _builds(old))
+
+
+def _builds(file: Path) -> bool:
     try:
-        library_for(of_file(beside_todays_headers, []), toolchain.device())
+        library_for(of_file(file, [location.headers_for(file)]))
     except BuildError:
         return False
     return True
@@ -82,12 +87,15 @@ def _describe(outcome: copies.Outcome, root: Path) -> Iterator[str]:
         yield f"Retired {len(outcome.retired)} files that the course no longer has, and that you had not changed."
     if outcome.backup:
         yield f"The old ones are in {outcome.backup}."
-    if outcome.old_kernels and outcome.moved:
-        yield f"Moved your {', '.join(outcome.moved)} to {outcome.old_kernels}, beside the headers of before."
+    if outcome.old_sources and outcome.moved:
         example = next((name for name in outcome.moved if name.endswith(".cu")), "kernels/relu.cu")
-        yield f"Load from there, as in actlab.load({str(outcome.old_kernels / example.removeprefix('kernels/'))!r})."
-    elif outcome.old_kernels:
-        yield f"Your kernel files build with today's headers. All of kernels/ as it was is in {outcome.old_kernels}."
+        yield (
+            f"Moved your {', '.join(outcome.moved)} to {outcome.old_sources}, beside the old headers that they need. "
+            "Where the course has a file of that name, it has taken the place of yours."
+        )
+        yield f"Load yours from there, as in actlab.load({str(outcome.old_sources / example)!r})."
+    elif outcome.old_sources:
+        yield f"Your CUDA files stay where they are. {outcome.old_sources} has them beside the old headers."
     if outcome.kept:
         yield f"Kept your version of {', '.join(outcome.kept)}. Move a file away to get the original back."
     if outcome.kept_but_revised:

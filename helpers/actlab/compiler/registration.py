@@ -14,6 +14,7 @@ from .macros import declarations_in, string_in
 from .source import Source
 
 _LIBRARY = re.compile(r"\b(?:STABLE_)?TORCH_LIBRARY(?:_IMPL|_FRAGMENT)?\s*\(\s*(\w+)")
+_PYTHONS = {"double": "float", "int64_t": "int"}
 
 
 def with_namespace(text: str, namespace: str) -> str:
@@ -58,6 +59,8 @@ def _mistakes(text: str, seen: set[str]) -> Iterator[tuple[int, str]]:
 def _mistake(name: str, schema: str) -> str | None:
     if name and not schema.lstrip().startswith("("):
         return f'has a name inside the schema of {name}: start that at its bracket, as "{schema[schema.index("(") :]}"'
+    if of_cpp := re.search(r"\b(double|int64_t) ", schema):
+        return f"has {of_cpp[1]} in a schema, which spells that as Python does: write {_PYTHONS[of_cpp[1]]}"
     try:
         torch._C.parse_schema(name + schema)
     except (RuntimeError, IndexError, ValueError) as error:

@@ -4,9 +4,8 @@ import functools
 import itertools
 import os
 import shlex
-import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +13,10 @@ from ..common.files import write_atomically
 from ..common.progress import tell
 from . import location, releases
 
-# Of a .cu file of the learner's: where it lies, and where it lies in a trial folder with today's headers.
-StillWorks = Callable[[Path, Path], bool]
+# Of a .cu file of the learner's: as it lies beside the old headers, and beside the new.
+NeedsOldHeaders = Callable[[Path, Path], bool]
+
+_SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl")
 
 
 @dataclass
@@ -29,28 +30,32 @@ class Outcome:
     kept_but_revised: list[str] = field(default_factory=list)  # of those kept: the course's own has had other versions
     moved: list[str] = field(default_factory=list)  # the learner's own, which need the headers of before
     backup: Path | None = None  # holds the renewed and retired files as they were, with their outputs
-    old_kernels: Path | None = None  # holds all of kernels/ as it was
+    old_sources: Path | None = None  # holds every CUDA source of the copy as it was
 
     @property
     def is_outdated(self) -> bool:
         return bool(self.renewed or self.retired)
 
 
-def update(root: Path, still_works: StillWorks) -> Outcome:
+def update(root: Path, needs_old_headers: NeedsOldHeaders) -> Outcome:
     if root.exists() and not root.is_dir():
         raise NotADirectoryError(f"{root} is a file: give a folder")
     outcome = survey(root)
-    if any(name.endswith(".cuh") for name in (*outcome.renewed, *outcome.retired)):
-        _keep_old_kernels(root, outcome, still_works)
+    own = _keep_old_sources(root, outcome)
     if outcome.is_outdated:
         (root / ".replaced").mkdir(exist_ok=True)
         outcome.backup = Path(tempfile.mkdtemp(prefix="", dir=root / ".replaced"))
         for name in (*outcome.renewed, *outcome.retired):
             write_atomically(outcome.backup / name, (root / name).read_bytes())
-    for name in (*outcome.moved, *outcome.retired):
-        (root / name).unlink()
     for name in (*outcome.copied, *outcome.renewed):
         write_atomically(root / name, (location.PACKAGED / name).read_bytes())
+    for name in outcome.retired:
+        (root / name).unlink()
+    if old := outcome.old_sources:
+        # Headers come as a set, so an edited one leaves with the others.
+        _make_way(root, outcome, [name for name in own if name in outcome.kept and name.endswith(".cuh")])
+        files = [name for name in own if name.endswith(".cu")]
+        _make_way(root, outcome, [name for name in files if needs_old_headers(old / name, root / name)])
     return outcome
 
 
@@ -70,29 +75,38 @@ def survey(root: Path) -> Outcome:
     return outcome
 
 
-def _keep_old_kernels(root: Path, outcome: Outcome, still_works: StillWorks) -> None:
-    """Headers come as a set. So one that was edited leaves with the old ones, and so does a file that needs those."""
-    kernels = root / "kernels"
-    added = [path for path in sorted(kernels.rglob("*.cu*")) if str(path.relative_to(root)) not in releases.hashes()]
-    added = [path for path in added if path.is_file() and ".ipynb_checkpoints" not in path.parts]
-    own = [*(root / name for name in outcome.kept if name.startswith("kernels/")), *added]
-    own = [path for path in dict.fromkeys(own) if path.is_file()]
-    if not own:
-        return
-    headers = [path for path in own if releases.is_a_header(str(path.relative_to(kernels)))]
-    with tempfile.TemporaryDirectory() as scratch:
-        trial = Path(scratch, "kernels")
-        shutil.copytree(location.PACKAGED / "kernels", trial)
-        for path in set(own) - set(headers):
-            write_atomically(trial / path.relative_to(kernels), path.read_bytes())
-        files = [one for one in own if one.suffix == ".cu" and not still_works(one, trial / one.relative_to(kernels))]
-    folders = (root / f"kernels-before-renewal{f'-{count}' * (count > 1)}" for count in itertools.count(1))
-    outcome.old_kernels = next(folder for folder in folders if not os.path.lexists(folder))
-    shutil.copytree(kernels, outcome.old_kernels, symlinks=True)
-    outcome.moved = sorted(str(path.relative_to(root)) for path in [*headers, *files])
-    outcome.copied += [name for name in outcome.moved if (location.PACKAGED / name).is_file()]
-    outcome.kept = [name for name in outcome.kept if name not in outcome.moved]
-    outcome.kept_but_revised = [name for name in outcome.kept_but_revised if name in outcome.kept]
+def _keep_old_sources(root: Path, outcome: Outcome) -> list[str]:
+    """If headers are to change under sources that the learner wrote or edited, which it returns."""
+    if not any(name.endswith(".cuh") for name in (*outcome.renewed, *outcome.retired)):
+        return []
+    sources = sorted(str(path.relative_to(root)) for path in _sources_in(root))
+    own = [name for name in sources if name in outcome.kept or name not in releases.hashes()]
+    if own:
+        folders = (root / (location.BEFORE_RENEWAL + f"-{count}" * (count > 1)) for count in itertools.count(1))
+        outcome.old_sources = next(folder for folder in folders if not os.path.lexists(folder))
+        for name in sources:
+            write_atomically(outcome.old_sources / name, (root / name).read_bytes())
+    return own
+
+
+def _sources_in(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.is_file() and path.suffix in _SOURCES:
+            yield path
+        elif path.is_dir() and not path.name.startswith((".", location.BEFORE_RENEWAL)):
+            is_foreign = path.is_symlink() or (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+            yield from _sources_in(path) if path.name == "kernels" or not is_foreign else ()
+
+
+def _make_way(root: Path, outcome: Outcome, names: list[str]) -> None:
+    """For the course's own file, where it has one of that name."""
+    for name in names:
+        (root / name).unlink()
+        if (location.PACKAGED / name).is_file():
+            write_atomically(root / name, (location.PACKAGED / name).read_bytes())
+    outcome.moved += names
+    outcome.kept = [name for name in outcome.kept if name not in names]
+    outcome.kept_but_revised = [name for name in outcome.kept_but_revised if name not in names]
 
 
 def how_to_renew(root: Path) -> str | None:

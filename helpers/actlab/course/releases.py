@@ -5,10 +5,13 @@ import hashlib
 import json
 from pathlib import Path
 
+from ..common.cpp_text import words
 from ..common.files import write_atomically
 from . import location
 
 FILE = Path(__file__).with_name("released.json")
+
+CODE_FILE = FILE.with_name("released_code.json")  # of the kernel files again, without their comments and layout
 
 
 @functools.cache
@@ -25,7 +28,25 @@ def has_shipped(name: str, text: str) -> bool:
 
 def is_a_header(name: str) -> bool:
     """Whether the course has or had a header of this name in kernels/."""
-    return name.endswith(".cuh") and (f"kernels/{name}" in hashes() or (location.PACKAGED / "kernels" / name).is_file())
+    return name.endswith(".cuh") and (f"kernels/{name}" in hashes())
+
+
+def is_the_courses_code(name: str, text: str) -> bool:
+    """But for comments. A header counts as it is packaged too, whatever was released."""
+    packaged = location.PACKAGED / "kernels" / name
+    is_packaged = is_a_header(name) and packaged.is_file()
+    own = _code_hash(text)
+    return own in _code_hashes() or (is_packaged and own == _code_hash(packaged.read_text("utf-8-sig", "replace")))
+
+
+@functools.cache
+def _code_hashes() -> frozenset[str]:
+    return frozenset(json.loads(CODE_FILE.read_bytes()))
+
+
+@functools.lru_cache(maxsize=128)
+def _code_hash(text: str) -> str:
+    return _text_hash(" ".join(words(text)))
 
 
 def hashes_in(course: Path) -> dict[str, str | None]:
@@ -57,4 +78,5 @@ def add_todays() -> None:
         released[name] = list(dict.fromkeys([*released.get(name, []), str(own)]))
     lines = (f" {json.dumps(name)}: {json.dumps(known)}" for name, known in sorted(released.items()))
     write_atomically(FILE, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
-    hashes.cache_clear()
+    code = {_code_hash(path.read_text("utf-8")) for path in location.PACKAGED.glob("kernels/**/*.cu*")}
+    write_atomically(CODE_FILE, f"{json.dumps(sorted(code | _code_hashes()), indent=0)}\n".encode())

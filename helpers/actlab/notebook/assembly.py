@@ -22,7 +22,8 @@ def ptx(file: Any, kernel: str | None = None, matching: str = "") -> Excerpt:
     `file` is a file's name, a kernel or an operator. `kernel` picks one of several kernels there.
     """
     if isinstance(file, str | Path):
-        project = of_file(location.kernel_file(file), [location.current() / "kernels"])
+        path = location.kernel_file(file)
+        project = of_file(path, [location.headers_for(path)])
     elif isinstance(file, Kernel | LoadedOperator):
         project, kernel = file.extension.project, kernel or (file.__name__ if isinstance(file, Kernel) else None)
     else:

@@ -44,7 +44,7 @@ def show(file: str | Path, *names: str) -> Excerpt:
     path = location.kernel_file(file)
     if not names:
         return Excerpt(f"{path.parent.name}/{path.name}", read_text(path).rstrip())
-    texts = Source.from_file(path, [location.current() / "kernels"]).files
+    texts = Source.from_file(path, [location.headers_for(path)]).files
     definitions = {name: _by_name(text) for name, text in texts.items()}
     homes = [next((file for file in definitions if name in definitions[file]), None) for name in names]
     parts = []

@@ -37,7 +37,8 @@ def _project_text(source: Source) -> str:
         name = Path(spelled).name
         return Header(Path(name), name, texts[name]) if name in texts else None
 
-    then = Source.with_headers(source.name, texts[source.name], find)
+    is_as_it_was = texts == source.files
+    then = source if is_as_it_was else Source.with_headers(source.name, texts[source.name], find)
     return (
         f"Project(sources=(Source(name={then.name!r}, text={then.text!r}, files={then.files!r}),), "
         "host_sources=(), host_flags=(), nvcc_flags=(), link_flags=(), keeps_namespace=False)"

@@ -34,7 +34,7 @@ def load(name_or_path: str | Path) -> "Library":
     """
     copies.tell_once_if_outdated(location.current())
     path = location.kernel_file(name_or_path)
-    return library_for(of_file(path, [location.current() / "kernels"]))
+    return library_for(of_file(path, [location.headers_for(path)]))
 
 
 _libraries: dict[tuple[Project, bool], "Library"] = {}  # an operator can be registered only once

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._ops import OpOverload
+from torch.compiler import is_dynamo_compiling
 
 from ..compiler.extension import Extension
 from ..compiler.source import Source
@@ -14,8 +15,22 @@ from .definition import Definition
 from .names import Fake
 from .operator import Operator
 
-# By namespace, since nothing can be registered twice: the code that it runs, and the operator.
-_registered: dict[str, tuple[object, OpOverload]] = {}
+
+class _Name:
+    """Nothing can be registered twice. So under a name that several builds share, the kernels are the latest one's."""
+
+    def __init__(self, namespace: str, definition: Definition, before_fake: Callable[[], None]) -> None:
+        self.definition, rule = definition, definition.rule
+
+        def latest(part: str) -> Callable[..., Any]:
+            return lambda *arguments: getattr(self.definition.rule, part)(*arguments)
+
+        with_signs = rule.with_signs and latest("with_signs")
+        rule = dataclasses.replace(rule, forward=latest("forward"), backward=latest("backward"), with_signs=with_signs)
+        self.operator = dispatcher.register(namespace, dataclasses.replace(definition, rule=rule), before_fake)
+
+
+_names: dict[str, _Name] = {}
 
 
 class LoadedOperator(Operator):
@@ -30,20 +45,19 @@ class LoadedOperator(Operator):
 
     def _register(self) -> None:
         extension, fake = self.extension, self.declared_fake
-        code = self.source.fingerprint, fake and fake.behaviour
-
-        def under(namespace: str) -> OpOverload | None:
-            """None if other code has taken it, which differs only in an edit to one of the course's headers."""
-            if namespace not in _registered:
-                _registered[namespace] = code, dispatcher.register(namespace, self._definition, self._require_shape)
-            return _registered[namespace][1] if _registered[namespace][0] == code else None
-
         self._namespace = names.of_build(extension, self._name, fake)
-        own = under(self._namespace)
-        assert own
-        self._opoverload = own
-        self._for_export = under(names.for_export(extension.project, self._definition.schema, fake)) or own
-        under(former_names.namespace(extension, self._name, fake))
+        self._lasting_namespace = names.for_export(extension.project, self._definition.schema, fake)
+        self._opoverload, self._exported = self._serve(self._namespace), self._serve(self._lasting_namespace)
+        self._serve(former_names.namespace(extension, self._name, fake))
+
+    def _serve(self, namespace: str) -> OpOverload:
+        if namespace not in _names:
+            _names[namespace] = _Name(namespace, self._definition, self._require_shape)
+        _names[namespace].definition = self._definition
+        return _names[namespace].operator
+
+    def _for_export(self) -> OpOverload:
+        return self._exported if is_dynamo_compiling() else self._serve(self._lasting_namespace)
 
     def register_fake(self, fake: Callable[..., Any], /) -> Callable[..., Any]:
         """Declares the results: `fake` takes the operator's arguments, and returns empty tensors like them."""

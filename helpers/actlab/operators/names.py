@@ -37,13 +37,10 @@ def of_build(extension: Extension, name: str, fake: Fake | None) -> str:
 
 
 def for_export(project: Project, schema: FunctionSchema, fake: Fake | None) -> str:
-    """A saved program outlives a release, so here the course's headers do not count, and nor do comments."""
-    own = [
-        name if releases.has_shipped(name, text) else words(text)
-        for source in project.all_sources
-        for name, text in source.files.items()
-        if not releases.is_a_header(name)
-    ]
+    """A saved program outlives a release, so here the course's own code does not count, and nor do comments."""
+    (name, text), *headers = project.all_sources[-1].files.items()
+    own = [name if releases.is_the_courses_code(name, text) else words(text)]
+    own += [words(text) for name, text in headers if not releases.is_the_courses_code(name, text)]
     declared = fake and ((fake.text, _constants(fake.function)) if fake.text else fake.behaviour)
     arguments = [(one.name, str(one.real_type)) for one in schema.arguments]
     return f"actlab_{digest(own, schema.name.rpartition(':')[2], arguments, len(schema.returns), declared)}"

@@ -47,10 +47,13 @@ class Operator(CustomOpDef):
 
     def _register(self) -> None:
         self._namespace = "actlab"
-        self._opoverload = self._for_export = dispatcher.register("actlab", self._definition, self._require_shape)
+        self._opoverload = dispatcher.register("actlab", self._definition, self._require_shape)
+
+    def _for_export(self) -> torch._ops.OpOverload:
+        return self._opoverload
 
     def _through_dispatcher(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._for_export if is_exporting() else self._opoverload)(*args, **kwargs)
+        return (self._for_export() if is_exporting() else self._opoverload)(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs and "inplace" in kwargs and not self._has_own_inplace and kwargs.pop("inplace"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...common.cpp_text import code_only
 from ...common.errors import BuildError
-from ...course import location
+from ...course import location, releases
 from ..project import Project
 from .hints import hints_for
 
@@ -69,6 +69,11 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
         yield from hints_for(lines[-1], first_error(log))
         if formula := re.match(r"\s*ACTLAB_ACTIVATION\s*\(\s*(\w+)", lines[-1]):
             yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
+        if re.match(r"\s*ACTLAB_ELEMENTWISE", lines[-1]) and "mismatch at argument" in first_error(log):
+            yield "Its last two arguments are structs with an operator(). ACTLAB_ACTIVATION takes a function."
+        include = re.match(r'#\s*include\s*"(.*)"', source.line(file, number) or "")
+        if include and _is_retired(include[1]):
+            yield f"{include[1]} was a header of an earlier release: include elementwise.cuh, and see the changelog."
         if (macro := re.match(r"\s*ACTLAB_OPERATOR\s*\(\s*(\w+)", lines[-1])) and _is_a_function_of_cuda(macro[1]):
             yield f"C++ has a function named {macro[1]} already: give yours another name, such as my_{macro[1]}."
         if "actlab::dual::Dual" in first_error(log) and not formula:
@@ -83,6 +88,10 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
         before = next((place for place in range(number - 1, 0, -1) if lines[place - 1].strip()), None)
         if before and _UNFINISHED.fullmatch(lines[before - 1].strip()) and re.match(r"\s*[\w}]", lines[-1]):
             yield f"The line before it may lack its semicolon:\n{source.quote(file, before)}"
+
+
+def _is_retired(header: str) -> bool:
+    return releases.is_a_header(header) and not (location.PACKAGED / "kernels" / header).is_file()
 
 
 def _unknown_name(error: str, line: str) -> str | None:
