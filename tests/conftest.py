@@ -1,12 +1,9 @@
+import gc
 import os
 import shutil
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
-
-import actlab
-from actlab.compiler import toolchain
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -28,8 +25,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the modules stay, and every full collection would visit them again
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and actlab.device().type != "cuda":
+    from actlab.compiler import toolchain  # not at the top: the workers would wait while xdist's own process imports it
+
+    if item.get_closest_marker("gpu") and toolchain.device().type != "cuda":
         pytest.skip("needs a GPU")
     if item.get_closest_marker("nvcc") and not toolchain.find_nvcc():
         pytest.skip("needs nvcc")
@@ -37,6 +40,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
+    import torch
+
     torch.manual_seed(0)
     yield torch.device(request.param)
     if request.param == "cuda":

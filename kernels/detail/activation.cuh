@@ -25,7 +25,8 @@ struct BoundFormula {
   __device__ Wide<T> operator()(X... x) const { return run<0>({x...}, std::index_sequence_for<Slots...>()).value; }
 
   template <int K, size_t... I>
-  __device__ dual::Dual<T, K> run(const Results<Wide<T>, inputs>& x, std::index_sequence<I...>) const {
+  ACTLAB_COMPILED_ONCE __device__ dual::Dual<T, K> run(const Results<Wide<T>, inputs>& x,
+                                                       std::index_sequence<I...>) const {
     return Function::template actlab_call<dual::Dual<T, K>>(argument<K>(Slots(), x, numbers[I])...);
   }
 

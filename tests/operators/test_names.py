@@ -85,6 +85,7 @@ def test_a_fake_counts_by_its_source_and_not_by_its_name_or_bytecode(kernels):
     assert found[1] == found[2] and len(set(found)) == 3
 
 
+@pytest.mark.slow
 def test_a_program_opens_after_a_comment_was_added_to_a_header(kernels):
     edit(kernels / "factor.cuh", "= 2", "= 5")
     program = torch.export.export(Calling(actlab.load("mine").scale), (torch.ones(2),))

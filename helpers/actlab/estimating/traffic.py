@@ -74,17 +74,20 @@ class _ByOwner:
     def __init__(self, touches: _Touches, owner: Array) -> None:
         self.touches, keys = touches, owner * _OWNER + touches.offset
         self.order = np.argsort(keys, kind="stable")
-        self._keys = keys[self.order]
-        self._starts: dict[int, Array] = {}
+        # For each unit: where in that order a new one starts, and its first touch. Each is found from the one before.
+        self._units: dict[int, tuple[Array, Array]] = {}
+        keys, starts, earliest = keys[self.order], np.arange(len(keys)), self.order
+        for unit in (1, SECTOR, PAIR, LINE, PIECE, _OWNER):
+            new = np.flatnonzero(np.diff(keys & -unit, prepend=-1))
+            if len(new) < len(keys):
+                keys, starts, earliest = keys[new], starts[new], np.minimum.reduceat(earliest, new)
+            self._units[unit] = starts, earliest
 
     def starts(self, unit: int) -> Array:
-        """`unit` is a power of two."""
-        if unit not in self._starts:
-            self._starts[unit] = np.flatnonzero(np.diff(self._keys & -unit, prepend=-1))
-        return self._starts[unit]
+        return self._units[unit][0]
 
     def earliest(self, unit: int) -> Array:
-        return np.minimum.reduceat(self.order, self.starts(unit))
+        return self._units[unit][1]
 
     def footprint(self) -> Footprint:
         weight, own = self.touches.weight, self.earliest(1)

@@ -12,8 +12,12 @@ struct BFloat16 {
 #else
   static constexpr bool has_conversions = true;
 #endif
-  static uint16_t round(float x) { return c10::BFloat16(x).x; }
-  static float widen(uint16_t bits) { return c10::BFloat16(bits, c10::BFloat16::from_bits()); }
+  EMULATOR_OUT_OF_LINE static uint16_t round(float x) {
+    return c10::BFloat16(x).x;
+  }
+  EMULATOR_OUT_OF_LINE static float widen(uint16_t bits) {
+    return c10::BFloat16(bits, c10::BFloat16::from_bits());
+  }
 };
 }  // namespace emulator
 

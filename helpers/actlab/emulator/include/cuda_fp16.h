@@ -12,8 +12,12 @@ struct Float16 {
 #else
   static constexpr bool has_conversions = true;
 #endif
-  static uint16_t round(float x) { return torch::headeronly::detail::fp16_ieee_from_fp32_value(x); }
-  static float widen(uint16_t bits) { return torch::headeronly::detail::fp16_ieee_to_fp32_value(bits); }
+  EMULATOR_OUT_OF_LINE static uint16_t round(float x) {
+    return torch::headeronly::detail::fp16_ieee_from_fp32_value(x);
+  }
+  EMULATOR_OUT_OF_LINE static float widen(uint16_t bits) {
+    return torch::headeronly::detail::fp16_ieee_to_fp32_value(bits);
+  }
 };
 }  // namespace emulator
 

@@ -6,6 +6,9 @@
 
 #include "vectors.h"
 
+// For a conversion, which a GPU does in one instruction. Here a copy in every kernel would slow each build.
+#define EMULATOR_OUT_OF_LINE __attribute__((noinline, flatten, const))
+
 namespace emulator {
 
 template <class Format>
