@@ -54,6 +54,12 @@ def without_gpu(monkeypatch):
 
 
 @pytest.fixture
+def without_nvcc(monkeypatch, without_gpu):
+    """It is asked about every check and every failed build, and takes seconds to answer."""
+    monkeypatch.setattr("actlab.compiler.toolchain.find_nvcc", lambda: None)
+
+
+@pytest.fixture
 def page():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import actlab
+from actlab.checking.check import check_on
 from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
+from actlab.tasks import resolve
 
 CELL = """
 enum Mistake { none, one_a_thread, capped_grid, rows_along_y, narrow_index };
@@ -92,4 +94,6 @@ ACTLAB_OPERATOR(f, "(Tensor x) -> Tensor")"""
 
 
 def test_a_row_times_its_width_in_32_bits_is_fragile():
-    assert "32-bit-index" in kinds(actlab.check(kernel(4), reference, example=EXAMPLE), "fragile")
+    assert "32-bit-index" in kinds(
+        check_on(actlab.device(), kernel(4), resolve(reference), ["values", "huge"], EXAMPLE), "fragile"
+    )

@@ -131,7 +131,7 @@ def test_a_learners_formula_for_rows_takes_a_row_of_weights(device):
         torch.testing.assert_close(rms_norm(x, weight), F.rms_norm(x, (width,), weight, 1e-6))
 
 
-def test_a_forgotten_header_is_named():
+def test_a_forgotten_header_is_named(without_nvcc):
     with pytest.raises(RuntimeError, match='add the line #include "rows.cuh"'):
         build_cell(RMS_NORM.partition("\n")[2])
 

@@ -3,7 +3,6 @@ import re
 import pytest
 import torch
 
-from actlab.compiler import toolchain
 from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
 from lessons import LESSONS, exercises
@@ -58,12 +57,6 @@ MISTAKES = {
 }
 
 
-@pytest.fixture
-def quick(monkeypatch, without_gpu):
-    """nvcc takes several seconds a cell, so the slow test asks it."""
-    monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
-
-
 def named(name):
     (one,) = [one for one in exercises() if one.name == name]
     return one
@@ -82,7 +75,7 @@ def test_each_lesson_has_an_exercise_from_a_blank_kernel():
 
 @pytest.mark.slow
 @each_exercise
-def test_the_stub_fails_and_names_an_input_or_a_limit(one, quick):
+def test_the_stub_fails_and_names_an_input_or_a_limit(one, without_nvcc):
     verdict = one.verdict(one.stub)
     assert not verdict.solved
     if one.stub == "%%cuda\n// your turn":
@@ -92,14 +85,14 @@ def test_the_stub_fails_and_names_an_input_or_a_limit(one, quick):
 
 
 @each_exercise
-def test_the_solution_shown_passes(one, quick):
+def test_the_solution_shown_passes(one, without_nvcc):
     verdict = one.verdict(one.solution)
     assert verdict.solved, verdict
 
 
 @pytest.mark.slow
 @each_exercise
-def test_the_usual_mistake_fails(one, quick):
+def test_the_usual_mistake_fails(one, without_nvcc):
     right, mistaken, message = MISTAKES[one.name]
     assert right in one.solution
     verdict = one.verdict(one.solution.replace(right, mistaken))
@@ -131,7 +124,7 @@ def test_the_usual_mistake_fails(one, quick):
         ("11-logsumexp_kernel", "largest + logf(sum)", "logf(sum * expf(largest))", "overflows"),
     ],
 )
-def test_an_answer_that_is_nearly_right_is_told_why(name, right, mistaken, message, quick):
+def test_an_answer_that_is_nearly_right_is_told_why(name, right, mistaken, message, without_nvcc):
     one = named(name)
     verdict = one.verdict(one.solution.replace(right, mistaken))
     assert not verdict.solved and message in verdict.text, verdict
@@ -171,7 +164,7 @@ SCALAR_PRODUCT = """for (int j = 0; j < 32; ++j) {
         ),
     ],
 )
-def test_the_right_numbers_by_another_method_are_not_solved(name, edits, message, quick):
+def test_the_right_numbers_by_another_method_are_not_solved(name, edits, message, without_nvcc):
     answer = named(name).solution
     for old, new in edits.items():
         assert answer.count(old) == 1
@@ -180,18 +173,18 @@ def test_the_right_numbers_by_another_method_are_not_solved(name, edits, message
     assert not verdict.solved and "It is right, but" in verdict.text and message in verdict.text, verdict
 
 
-def test_a_thread_for_each_element_is_no_grid_stride_loop(quick):
+def test_a_thread_for_each_element_is_no_grid_stride_loop(without_nvcc):
     verdict = exercise(build_cell(scaling_source("2"))["scale"], lambda x: 2 * x, method="grid-stride")
     assert not verdict.solved and "no thread takes a second element" in verdict.text
 
 
-def test_one_kernel_means_no_second_launch_and_no_help_from_pytorch(quick):
+def test_one_kernel_means_no_second_launch_and_no_help_from_pytorch(without_nvcc):
     scale = build_cell(scaling_source("2"))["scale"]
     assert "2 launches" in exercise(lambda x: scale(scale(x)), lambda x: 4 * x, method="one kernel").text
     assert "PyTorch's mul" in exercise(lambda x: 2 * scale(x), lambda x: 4 * x, method="one kernel").text
 
 
-def test_pytorchs_own_function_solves_nothing(quick):
+def test_pytorchs_own_function_solves_nothing(without_nvcc):
     scale, relu6 = build_cell(scaling_source("2"))["scale"], torch.nn.functional.relu6
     for answer in (relu6, lambda x: (scale(x), relu6(x))[1]):
         verdict = exercise(answer, relu6)
@@ -215,7 +208,7 @@ def test_the_solution_passes_with_nvcc_and_on_a_gpu_if_there_is_one(one):
     assert verdict.solved, verdict
 
 
-def test_pytorchs_own_speed_solves_nothing(quick):
+def test_pytorchs_own_speed_solves_nothing(without_nvcc):
     verdict = exercise(torch.nn.functional.elu, torch.nn.functional.elu, speed=0.5)
     assert not verdict.solved and "PyTorch does the work" in verdict.text
 

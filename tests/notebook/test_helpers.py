@@ -17,7 +17,7 @@ def shell():
     InteractiveShell.clear_instance()
 
 
-def test_a_cell_can_be_edited_and_run_again(shell, capsys, without_gpu):
+def test_a_cell_can_be_edited_and_run_again(shell, capsys, without_nvcc):
     for factor in (2, 3, 2):
         assert shell.run_cell("%%cuda\n" + scaling_source(f"{factor}.0f")).success
         assert shell.user_ns["scale"](torch.ones(3)).tolist() == [factor] * 3

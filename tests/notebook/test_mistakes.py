@@ -121,7 +121,7 @@ def test_a_cell_that_fails_costs_no_variable(shell, capsys):
     assert shell.user_ns["name"] == "mine"
 
 
-def test_a_cell_that_fails_leaves_no_old_definition(shell, capsys):
+def test_a_cell_that_fails_leaves_no_old_definition(shell, capsys, without_nvcc):
     for broken, cell_id in [(scaling_source("undeclared_factor"), None), ("not C++ at all", "one")]:
         assert shell.run_cell("%%cuda\n" + scaling_source(), cell_id=cell_id).success
         shown(shell, capsys, "%%cuda\n" + broken, cell_id=cell_id)
@@ -142,7 +142,7 @@ def test_a_cell_that_fails_leaves_no_old_definition(shell, capsys):
     ],
     ids=["main", "tanh", "a name in the schema", "a typo in the schema", "a semicolon"],
 )
-def test_a_build_error_says_what_to_do(shell, capsys, old, new, message):
+def test_a_build_error_says_what_to_do(shell, capsys, old, new, message, without_nvcc):
     source = scaling_source().replace(old, new)
     source = source.replace("OPERATOR(scale", "OPERATOR(tanh") if "tanh" in new else source
     text = shown(shell, capsys, "%%cuda\n" + source)

@@ -26,7 +26,7 @@ def build_cell(cell: str) -> dict[str, Any]:
 def _project(cell: str) -> Project:
     copies.tell_once_if_outdated(location.current())
     folders = [location.current() / "kernels", Path.cwd()]
-    if of_device_code("cell", cell, folders) and (project := of_device_code("cell", _FIRST_LINE + cell, folders)):
+    if project := of_device_code("cell", _FIRST_LINE + cell, folders):
         return project
     alone = of_source(Source.from_text("cell", "\n" + cell, folders))
     if alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
