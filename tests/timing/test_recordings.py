@@ -140,9 +140,9 @@ def test_the_h200_is_the_default_while_it_is_of_todays_code(is_h200_stale, defau
 
 @pytest.mark.slow
 @each_task
-@pytest.mark.parametrize("card", ["H100", "H200"])
-def test_the_recordings_are_of_todays_code_and_workloads(task, card):
-    run = actlab.recorded(task.name, card)
-    assert not run.is_stale, "run `make record` on that card"
+def test_one_cards_recordings_are_all_of_todays_code_and_workloads(task):
+    """That of the README. The docs say of another card's run when it is not."""
+    run = actlab.recorded(task.name, actlab.recorded("fused_chain").provenance.card)
+    assert not run.is_stale, "run `make record` on a GPU"
     timed = {one.workload for one in run.measurements if one.contender == "tuned"}
     assert timed == {name for name, kind in WORKLOADS.items() if kind.suits(task)}
