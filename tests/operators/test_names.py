@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import actlab
+from actlab.compiler.extension import Extension
 from actlab.compiler.project import of_file, of_source
 from actlab.compiler.source import Source
 from actlab.course import location
 from actlab.notebook.magic import build_cell
-from actlab.operators import names
+from actlab.operators import former_names, names
 from support import ROOT, python, scaling_source, write_scaling_file
 
 SCHEMA = torch._C.parse_schema("scale(Tensor x) -> Tensor")
@@ -59,6 +60,17 @@ def test_only_the_learners_own_code_names_an_exported_operator(kernels, file, ol
     before = names.for_export(of_file(kernels / "mine.cu", []), SCHEMA, None)
     edit(kernels / file, old, new)
     assert (names.for_export(of_file(kernels / "mine.cu", []), SCHEMA, None) == before) is is_the_same
+
+
+def test_a_program_of_fce2866_is_not_served_by_a_build_with_an_edited_header(kernels):
+    def former_name():
+        return former_names.namespace(Extension(lambda: of_file(kernels / "mine.cu", []), checked=True), "scale", None)
+
+    before = former_name()
+    edit(kernels / "packs.cuh", "// Packs:", "// My notes.\n// Packs:")
+    assert former_name() == before
+    edit(kernels / "packs.cuh", "pack_size = 16 /", "pack_size = 32 /")
+    assert former_name() != before
 
 
 def test_an_upgrade_of_the_headers_changes_no_name(kernels, monkeypatch):

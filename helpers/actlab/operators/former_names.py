@@ -26,7 +26,9 @@ class _Described(str):
 @functools.lru_cache(maxsize=4)
 def _project_text(source: Source) -> str:
     texts = {Path(name).name: text for name, text in source.files.items()}
-    if any(name.startswith("detail/") and releases.is_a_header(name) for name in source.files):
+    headers = {name: text for name, text in source.files.items() if releases.is_a_header(name)}
+    is_unedited = all(releases.is_the_courses_code(*header) for header in headers.items())
+    if is_unedited and any(name.startswith("detail/") for name in headers):
         texts |= {
             name: text
             for name, text in _released_files().items()
