@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _dispatch_call_boxed, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.library import CustomOpDef
 
 from ..common.errors import shorten
@@ -53,7 +53,8 @@ class Operator(CustomOpDef):
         return self._opoverload
 
     def _through_dispatcher(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._for_export() if is_exporting() else self._opoverload)(*args, **kwargs)
+        # Up to torch 2.11, is_exporting() is true under torch.compile too.
+        return (self._for_export() if torch.compiler._is_exporting_flag else self._opoverload)(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs and "inplace" in kwargs and not self._has_own_inplace and kwargs.pop("inplace"):
