@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import tasks
 from ..common.errors import with_short_errors
+from .identity import task_fingerprint
 from .results import Results
 
 FOLDER = Path(__file__).with_name("recorded")
@@ -24,10 +25,15 @@ def recorded(task: str, card: str | None = None) -> Results:
 
 
 def all_recorded(task: str) -> list[Results]:
-    """Those of the present kernels first; among them the default card's, and then the latest."""
+    """Those with most of the present code first; among them the default card's, and then the latest."""
     runs = [dataclasses.replace(Results.load(path), is_recording=True) for path in FOLDER.glob(f"*/{task}.json")]
     runs.sort(key=lambda run: (run.provenance.date, run.provenance.card), reverse=True)
-    return sorted(runs, key=lambda run: (run.is_stale, run.provenance.card != DEFAULT_CARD))
+    return sorted(runs, key=lambda run: (_outdated_parts(run), run.provenance.card != DEFAULT_CARD))
+
+
+def _outdated_parts(run: Results) -> int:
+    present = task_fingerprint(tasks.resolve(run.task)) or ""
+    return len(set(present.split("+")) - set((run.provenance.kernels or present).split("+")))
 
 
 def folder_name(card: str) -> str:
