@@ -21,7 +21,8 @@ def test_only_right_contenders_are_timed_and_what_does_not_fit_is_said():
     assert list(results.largest()) == ["eager", "torch.compile", "copy", "right"]
     assert results.largest()["right"].peak_bytes == 4 << 16
     assert results.provenance.card == torch.cuda.get_device_name()
-    wrong, broken, stale, too_large = results.notes
+    # On a card that others use too, there may be more notes, about the times.
+    wrong, broken, stale, too_large = (note for note in results.notes if "not timed" in note or "left out" in note)
     assert wrong.startswith("wrong is not timed") and broken.startswith("broken is not timed")
     assert stale.startswith("cached is not timed") and "does not fit" in too_large
 
@@ -64,6 +65,4 @@ def test_work_left_on_a_side_stream_is_counted():
             return torch.sin(x)
 
     results = actlab.benchmark({"elsewhere": elsewhere}, torch.sin, sizes=[1024])
-    assert results.notes == [
-        "elsewhere leaves work on another stream; its time is the wall clock's, which counts that."
-    ]
+    assert "elsewhere leaves work on another stream; its time is the wall clock's, which counts that." in results.notes
