@@ -65,4 +65,4 @@ def test_work_left_on_a_side_stream_is_counted():
             return torch.sin(x)
 
     results = actlab.benchmark({"elsewhere": elsewhere}, torch.sin, sizes=[1024])
-    assert "elsewhere leaves work on another stream; its time is the wall clock's, which counts that." in results.notes
+    assert any(note.startswith("elsewhere took longer than its own stream shows") for note in results.notes)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import numbers
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..common.errors import LearnerError
-from ..emulator.redzones import span
+from ..emulator.redzones import stretch_of
 from ..operators.gradients import as_tuple
 
 _MOST_IN_FLOAT64 = 1 << 21  # elements
@@ -33,9 +34,24 @@ class Tolerance:
     relative: float  # of the wanted value
     of_scale: float  # of the wanted values' mean size
 
+    @classmethod
+    def allowing(cls, error: float) -> "Tolerance":
+        if isinstance(error, bool) or not isinstance(error, numbers.Real) or not 0 < error < 1:
+            raise ValueError(
+                f"expected tolerance to be a relative error above 0 and below 1, such as 1e-2, got {error!r}"
+            )
+        return cls(float(error), float(error) / 5)
 
-# Beyond ROUGH an answer is wrong. Between CLOSE and ROUGH it is an approximation.
-ROUGH, CLOSE, RELATIVE = Tolerance(1e-2, 2e-3), Tolerance(2e-5, 1e-5), Tolerance(1e-3, 0.0)
+    def for_a_sum_of(self, terms: int) -> "Tolerance":
+        """Added one after another in float32, many terms lose more digits than PyTorch's pairs do."""
+        lost = min(terms * torch.finfo(torch.float32).eps / 8, ROUGH.relative)
+        return self if lost <= self.relative or not self.of_scale else Tolerance.allowing(lost)
+
+
+# Beyond USUAL an answer is wrong, and between CLOSE and that an approximation. Special values get ROUGH.
+USUAL_ERROR = 1e-4
+ROUGH, USUAL = Tolerance.allowing(1e-2), Tolerance.allowing(USUAL_ERROR)
+CLOSE, RELATIVE = Tolerance(2e-5, 1e-5), Tolerance(1e-3, 0.0)
 
 
 def differs(
@@ -48,8 +64,9 @@ def differs(
     if not _is_inexact(dtype):
         return (got != wanted) & (torch.as_tensor(noise, device=got.device) == 0)
     limits = torch.finfo(dtype)
-    rounding = 4 * limits.eps if dtype.itemsize <= 2 else 0.0
-    floor = (tolerance.of_scale + rounding * bool(tolerance.of_scale)) * scale + limits.tiny
+    rounding = 4 * limits.eps if dtype.itemsize == 2 else 0.0
+    floor = (tolerance.of_scale + rounding * bool(tolerance.of_scale)) * scale + limits.tiny * (dtype.itemsize > 1)
+    wanted = comparable(wanted)
     got = got.to(wanted.dtype)
     allowed = wanted.abs().nan_to_num_(posinf=0.0).mul_(tolerance.relative + rounding).add_(floor).add_(noise)
     bad = ((got - wanted).abs() <= allowed).logical_not_()
@@ -68,10 +85,15 @@ def without_tf32() -> Iterator[None]:
         cudnn.allow_tf32 = was_allowed
 
 
+def comparable(values: Tensor) -> Tensor:
+    """PyTorch has hardly any operators for float8."""
+    return values.float() if values.is_floating_point() and values.element_size() == 1 else values
+
+
 def scale_of(wanted: Tensor) -> float:
     if not _is_inexact(wanted.dtype) or wanted.numel() == 0:
         return 0.0
-    return float(wanted.abs().nan_to_num_(posinf=0.0).div_(wanted.numel()).sum())
+    return float(comparable(wanted).abs().nan_to_num_(posinf=0.0).div_(wanted.numel()).sum())
 
 
 class Expected:
@@ -112,7 +134,7 @@ class Expected:
         """For each result, where `got` disagrees. `dtype` allows the rounding of one narrower than the result's."""
         masks = []
         for place, (one, own, wanted) in enumerate(zip(got, self.own, self.wanted, strict=True)):
-            if torch.equal(one, own):
+            if torch.equal(comparable(one), comparable(own)):
                 masks.append(torch.zeros((), dtype=torch.bool))
                 continue
             scale = (scales[place] if scales else 0.0) or scale_of(wanted)
@@ -132,6 +154,10 @@ class Expected:
         """
         noise = [4 * _distance(own, wanted) for own, wanted in zip(self.own, self.wanted, strict=True)]
         scaled = [self._changed(self._scaling(size)) for size in (_NUDGE, -_NUDGE)]
+        for place in (place for place, own in enumerate(self.own) if comparable(own) is not own):
+            # A float8 is its neighbour's eighth apart, and may be that only where it was rounded from near the middle.
+            for results in filter(None, (self._changed(self._scaling(size)) for size in (USUAL_ERROR, -USUAL_ERROR))):
+                noise[place] = noise[place].maximum(_distance(results[place], self.wanted[place]))
         for seed in range(3):
             up, down = (self._changed(self._nudging(seed, size)) for size in (_NUDGE, -_NUDGE))
             for place, wanted in enumerate(self.wanted) if up and down else ():
@@ -152,10 +178,14 @@ class Expected:
     @functools.cached_property
     def _graded(self) -> list[Tensor]:
         """Not where the reference overflows in its own dtype, or makes a NaN of numbers."""
-        without_nan = self._changed(lambda value: self._widened(value).masked_fill(value.isnan(), 1.0)) or self.wanted
+        without_nan = (
+            self._changed(lambda value: self._widened(value).nan_to_num(1.0, math.inf, -math.inf)) or self.wanted
+        )
         return [
             (own.isfinite() | ~wanted.isfinite()) & (own.isnan() == wanted.isnan()) & ~(wanted.isnan() & other.isnan())
-            for own, wanted, other in zip(self.own, self.wanted, without_nan, strict=True)
+            for own, wanted, other in zip(
+                map(comparable, self.own), self.wanted, map(comparable, without_nan), strict=True
+            )
         ]
 
     def _require_repeatable(self) -> None:
@@ -166,7 +196,7 @@ class Expected:
                 )
 
     def _widened(self, value: Tensor) -> Tensor:
-        return value.to(torch.promote_types(value.dtype, self._precise), copy=True)
+        return value.to(max(value.dtype, self._precise, key=lambda dtype: dtype.itemsize), copy=True)
 
     def _scaling(self, size: float) -> Callable[[Tensor], Tensor]:
         return lambda value: self._widened(value) * (1 + size)
@@ -208,11 +238,12 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:
+    b = comparable(b)
     return (a.to(b.dtype) - b).abs().nan_to_num_(posinf=0.0) if _is_inexact(b.dtype) else (a != b).float()
 
 
 def _copy(value: Tensor) -> Tensor:
     """With the same strides, gaps and all: the reference may work in place, or refuse a view."""
-    stretch = value.as_strided((span(value) // value.element_size(),), (1,))
+    stretch = stretch_of(value)
     with torch.inference_mode(False):  # for the version counter
         return stretch.clone().as_strided(value.shape, value.stride())

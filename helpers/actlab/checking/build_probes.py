@@ -7,7 +7,6 @@ from ..compiler import architectures
 from ..compiler.nvcc_check import nvcc_accepts
 from ..compiler.project import Kind
 from ..emulator import card
-from .causes import CAUSES
 from .report import FRAGILE, WRONG, Finding
 from .runner import Runner
 
@@ -18,9 +17,9 @@ def for_a_gpu(runner: Runner) -> Iterator[Finding | str]:
             if not nvcc_accepts(project):
                 yield "whether nvcc accepts it"
         except BuildError as error:
-            cause = "A host compiler, which builds for the emulator, allows more than CUDA does."
             compiler = "CUDA's compiler" if project.kind is Kind.KERNELS else "nvcc"
-            yield Finding(WRONG, "build", f"It is right on the emulator, but {compiler} rejects it:\n{error}", cause)
+            yield Finding(WRONG, "build", f"It is right on the emulator, but {compiler} rejects it:\n{error}", "")
         if cards := architectures.limitation(project.nvcc_flags, card.CAPABILITY):
             message = f"It is built only for compute capability {cards}. On any other card, no kernel of it starts."
-            yield Finding(FRAGILE, "architecture", message, CAUSES["architecture"])
+            cure = "Without its architecture flags, PyTorch builds it for the card that it finds."
+            yield Finding(FRAGILE, "architecture", message, cure)

@@ -10,15 +10,16 @@ import torch
 
 from ..compiler.classic.launch_switch import LaunchSwitch
 from ..operators.gradients import as_tuple
-from .agreement import ReferenceRefused
-from .causes import fragile, wrong
+from .agreement import ReferenceRefused, comparable
 from .failure import CallFailed, ContextLost, Failure
+from .findings import fragile, wrong
 from .inputs import Case
 from .report import Finding
 from .runner import Runner, same_values
 
 # The functions of CUDA's runtime and driver that start a kernel, as the profiler names them.
 _LAUNCH_FUNCTIONS = ("cudaLaunch", "cuLaunch", "cudaGraphLaunch", "cuGraphLaunch")
+_OVERWRITES = "The second call overwrote the result of the first."
 AT_FULL_SHAPE = "the problem's full shape"
 
 
@@ -38,7 +39,7 @@ def state(runner: Runner) -> Iterator[Finding | str]:
             place: one for place, one in enumerate(as_tuple(answer)) if one.untyped_storage().data_ptr() not in given
         }
         kept = {place: one.clone() for place, one in first.items()}
-        x.data.copy_(x.flatten().flip(0).view(x.shape) * 0.5)
+        x.data.copy_(comparable(x).flatten().flip(0).view(x.shape) * 0.5)
         expected = runner.expected(arguments)
         answer = runner.run(case, arguments)
     except (CallFailed, ReferenceRefused):
@@ -48,12 +49,17 @@ def state(runner: Runner) -> Iterator[Finding | str]:
         return
     if failure and any(same_values(second[place], one) for place, one in kept.items()):
         message = f"After the values of {runner.signature.main.name} changed, it returned the old result."
-        yield wrong(Failure(line, message), "cached-result")
+        fresh = {name: one.clone() if isinstance(one, torch.Tensor) else one for name, one in arguments.items()}
+        cause = None
+        with contextlib.suppress(CallFailed):
+            if not runner.compare(case, fresh, expected, runner.run(case, fresh)):
+                cause = "It is right on a copy of the new values at another address, so it goes by the address."
+        yield wrong(Failure(line, message), "cached-result", cause)
     elif any(
         not same_values(one, kept[place]) or (one.numel() and one.data_ptr() == second[place].data_ptr())
         for place, one in first.items()
     ):
-        yield wrong(Failure(line, "Two calls returned the same memory."), "reused-output")
+        yield wrong(Failure(line, "Two calls returned the same memory."), "reused-output", _OVERWRITES)
 
 
 def stream(runner: Runner) -> Iterator[Finding | str]:
@@ -62,7 +68,8 @@ def stream(runner: Runner) -> Iterator[Finding | str]:
         runner.attempt(case)
         if stray := next((launch for launch in runner.launches if not launch.on_current_stream), None):
             message = f"{stray.kernel} is not launched on PyTorch's current stream."
-            yield fragile(Failure(case.line(runner.device), message), "stream")
+            cure = "A launch takes its stream as the fourth value between <<< and >>>."
+            yield fragile(Failure(case.line(runner.device), message), "stream", cure)
     elif runner.device.type == "cuda":
         arguments = runner.arguments(case)
         x = runner.main(arguments)

@@ -1,13 +1,19 @@
 """How one call went wrong, in words."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ..emulator.redzones import POISON
+from ..emulator.runtime import Launch
+from .agreement import comparable
+from .inputs import Case
+
+if TYPE_CHECKING:
+    from .runner import Derived
 
 # By the bits of the NaNs that the emulator gives in these cases.
 _NAN_ORIGINS = {
@@ -22,6 +28,8 @@ class Numbers:
     got: Tensor
     wanted: Tensor
     bad: Tensor
+    name: str
+    place: int  # among the results
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,12 @@ class Failure:
     got: str | None = None
     wanted: str | None = None
     numbers: Numbers | None = None
-    cause: str | None = None  # if the numbers themselves show it
+    cause: str | None = None  # if the run itself showed it
+    is_a_refusal: bool = False  # an error that the candidate raised on purpose
+    # What was run, for experiments to start from.
+    case: Case | None = None
+    derived: "Derived | None" = None
+    launches: tuple[Launch, ...] = ()
 
 
 class CallFailed(Exception):
@@ -69,27 +82,43 @@ def _describe(value: Any, device: torch.device) -> str:
     return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}{place}"
 
 
-def of_numbers(line: str, name: str, inputs: Mapping[str, Tensor], got: Tensor, wanted: Tensor, bad: Tensor) -> Failure:
-    first = int(bad.flatten().byte().argmax())
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(first), bad.shape)) if bad.dim() else ()
-    place = f"{name}[{', '.join(map(str, index))}]" if index else name
-    count = f" {int(bad.sum()):,} of {bad.numel():,} elements differ." if bad.numel() > 1 else ""
-    if bool((got[index].clone().reshape(1).view(torch.uint8) == POISON).all()):
-        wanted_text = _number(wanted[index])
-        return Failure(
-            line, f"{place} was never written, wanted {wanted_text}.{count}", "unwritten", "never written", wanted_text
-        )
-    if got.dtype == torch.float32 and (origin := _NAN_ORIGINS.get(int(got[index].view(torch.int32)) & 0x7FFFFFFF)):
-        message = f"{place} is nan, wanted {_number(wanted[index])}.{count}"
-        return Failure(line, message, "unwritten", "nan", _number(wanted[index]), cause=origin)
+def of_numbers(line: str, numbers: Numbers, input_names: Sequence[str]) -> Failure:
+    got, wanted, bad = numbers.got, numbers.wanted, numbers.bad
+    index, place, count = _first(numbers.name, bad)
     digits = next((d for d in (5, 7) if _number(got[index], d) != _number(wanted[index], d)), 9)
     got_text, wanted_text = _number(got[index], digits), _number(wanted[index], digits)
-    alike = {own: value for own, value in inputs.items() if value.shape == bad.shape}
-    at = "".join(f"{own} = {_number(value[index])}, " for own, value in alike.items())
+    if got.dtype == torch.float32 and (origin := _NAN_ORIGINS.get(int(got[index].view(torch.int32)) & 0x7FFFFFFF)):
+        return Failure(
+            line, f"{place} is nan, wanted {wanted_text}.{count}", "unwritten", "nan", wanted_text, cause=origin
+        )
+    at = "".join(f"{own} = {_number(value[index])}, " for own, value in zip(input_names, numbers.inputs, strict=True))
     message = f"{'For ' * bool(at)}{at}{place} is {got_text}, wanted {wanted_text}.{count}"
-    return Failure(line, message, None, got_text, wanted_text, Numbers(list(alike.values()), got, wanted, bad))
+    return Failure(line, message, None, got_text, wanted_text, numbers)
+
+
+def holds_filling(values: Tensor, byte: int = POISON) -> Tensor:
+    """Where each byte is still that with which a new tensor was filled."""
+    as_bytes = values.contiguous().reshape(-1).view(torch.uint8).view(-1, values.element_size())
+    return (as_bytes == byte).all(-1).view(values.shape)
+
+
+def never_written(line: str, numbers: Numbers) -> Failure:
+    index, place, count = _first(numbers.name, numbers.bad)
+    wanted = _number(numbers.wanted[index])
+    return Failure(line, f"{place} was never written, wanted {wanted}.{count}", "unwritten", "never written", wanted)
+
+
+def first_index(bad: Tensor) -> tuple[int, ...]:
+    first = bad.flatten().byte().argmax().cpu()
+    return tuple(int(i) for i in torch.unravel_index(first, bad.shape)) if bad.dim() else ()
+
+
+def _first(name: str, bad: Tensor) -> tuple[tuple[int, ...], str, str]:
+    index = first_index(bad)
+    count = f" {int(bad.sum()):,} of {bad.numel():,} elements differ." if bad.numel() > 1 else ""
+    return index, f"{name}[{', '.join(map(str, index))}]" if index else name, count
 
 
 def _number(value: Tensor, digits: int = 5) -> str:
-    number = value.item()
+    number = comparable(value).item()
     return str(number) if isinstance(number, int) else f"{number + 0.0:.{digits}g}"  # adding zero drops the sign of one

@@ -1,6 +1,7 @@
 """Finds a reference's signature: its arguments from an example, and its structure by calling it."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import keyword
@@ -63,6 +64,18 @@ def as_given(reference: Callable[..., Any], example: Sequence[Any]) -> Signature
     return Signature(arguments, Structure.OPAQUE, is_resizable=False)
 
 
+def named_as_in(candidate: Callable[..., Any], signature: Signature) -> Signature:
+    """With the names that the candidate's author gave its arguments, if it has any."""
+    function = candidate.func if isinstance(candidate, functools.partial) else candidate
+    names = [one.name for one in _parameters(candidate)][: len(signature.arguments)]
+    if len(names) < len(signature.arguments) or (getattr(function, "__module__", None) or "").startswith("torch"):
+        return signature
+    renamed = (
+        dataclasses.replace(one, name=name) for one, name in zip(signature.arguments, _usable(names), strict=True)
+    )
+    return dataclasses.replace(signature, arguments=tuple(renamed))
+
+
 def _validated(example: Any) -> list[Any]:
     values = [example] if isinstance(example, Tensor) else example
     if not isinstance(values, tuple | list) or not any(isinstance(value, Tensor) for value in values):
@@ -96,9 +109,9 @@ def _names(reference: Callable[..., Any], example: Sequence[Any]) -> list[str]:
 
 
 def _usable(names: list[str]) -> list[str]:
-    """The reference's own names, with a `_` after one that a line of Python cannot use."""
+    """Those names, with a `_` after one that a line of Python cannot use."""
     taken = {"torch", "float", "example", "get_inputs"}
-    names = [name + "_" * (name in taken or keyword.iskeyword(name) or name.startswith("grad_y")) for name in names]
+    names = [name + "_" * (name in taken or keyword.iskeyword(name)) for name in names]
     if "" in names or len(set(names)) < len(names):
         return ["x", *(f"x{number}" for number in range(2, len(names) + 1))]
     return names

@@ -46,6 +46,12 @@ class Case:
         return values
 
 
+def layouts_of(shape: Shape) -> list[str]:
+    """Each keeps the values of a tensor of that shape."""
+    uneven = [".repeat_interleave(2, 0)[::2]", ".transpose(0, 1).contiguous().transpose(0, 1)"]
+    return [STEPPED, TRANSPOSED, *uneven][: len(shape) if len(shape) < 3 else None]
+
+
 def wave(amplitude: float = 4) -> Pattern:
     """Values of both signs, no two neighbours alike, none of them zero, and unrelated from tensor to tensor."""
     return lambda shape, number: f"({amplitude} * {_angles(math.prod(shape), number)}.sin()){view(shape)}"

@@ -8,8 +8,8 @@ from torch import Tensor
 from ..operators.gradients import as_tuple
 from . import inputs
 from .agreement import ReferenceRefused
-from .causes import fragile
-from .gradient_probes import Backward
+from .backward import Backward
+from .findings import fragile
 from .report import Finding
 from .runner import Runner
 
@@ -29,7 +29,7 @@ def kinks(runner: Runner) -> Iterator[Finding | str]:
             except ReferenceRefused:
                 pass
             if failure and failure.numbers:
-                yield fragile(failure, "kink")
+                yield fragile(failure, "kink", f"The reference has a corner or a jump exactly at {point:g}.")
                 return
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from ..compiler import toolchain
 from ..tasks.signature import Argument, Kind
 from . import inputs
-from .causes import fragile
 from .failure import Failure
+from .findings import fragile, in_another_form
 from .inputs import Case, Layout
 from .report import Finding
 from .runner import Runner
 
+OTHER_DTYPES = (torch.float16, torch.bfloat16, torch.float64, torch.float32)
 _MATRIX_LAYOUTS: list[Layout] = [
     lambda make, shape: make(shape[::-1]) + ".T",
     lambda make, shape: make((shape[0], 2 * shape[1])) + "[:, ::2]",
@@ -21,14 +21,37 @@ _MATRIX_LAYOUTS: list[Layout] = [
     lambda make, shape: make((1, shape[1])) + f".expand{shape}",
     lambda make, shape: make((shape[0], shape[1] + 4)) + "[:, 4:]",
 ]
+# Of three and four dimensions, whose rows are unevenly spaced, as are heads that were cut from one projection.
+_LAYOUTS_BY_RANK: dict[int, list[Layout]] = {
+    3: [
+        lambda make, s: make((s[0], s[1] + 2, s[2])) + f"[:, :{s[1]}]",
+        lambda make, s: make((s[0], 3, *s[1:])) + "[:, 1]",
+        lambda make, s: make((s[1], s[0], s[2])) + ".transpose(0, 1)",
+    ],
+    4: [
+        lambda make, s: make((s[0], *s[2:], s[1])) + ".permute(0, 3, 1, 2)",
+        lambda make, s: make((*s[:2], 3, *s[2:])) + "[:, :, 1]",
+        lambda make, s: make((s[0], s[2], 3, s[1], s[3])) + "[:, :, 1].transpose(1, 2)",
+        lambda make, s: make((s[0], s[1] + 1, *s[2:])) + "[:, 1:]",
+    ],
+}
 _MOST_FOR_EACH_ARGUMENT = 1 << 16  # elements of an example
 
 
 def views(runner: Runner) -> Iterator[Finding | str]:
     if not runner.signature.is_resizable and math.prod(runner.ordinary[0].shape) > _MOST_FOR_EACH_ARGUMENT:
         yield "views of so large an input"
-    elif failure := _first_due_to(runner, _view_cases(runner), ".contiguous()"):
-        yield fragile(failure, "view")
+    else:
+        failures = _due_to(runner, _view_cases(runner), ".contiguous()")
+        yield from worst_of(runner, failures, "view", "It is right on a contiguous copy of the same values.")
+
+
+def worst_of(runner: Runner, failures: Iterable[Failure], kind: str, cause: str) -> Iterator[Finding]:
+    """A refusal of one layout or dtype must not hide wrong numbers in the next."""
+    for failure in failures:
+        yield in_another_form(failure, kind, cause, is_posed=bool(runner.isolation))
+        if failure.kind != "raises" or runner.isolation:
+            return
 
 
 def _view_cases(runner: Runner) -> Iterator[Case]:
@@ -36,24 +59,20 @@ def _view_cases(runner: Runner) -> Iterator[Case]:
     for rows in (2, 1024) if signature.is_resizable else ():
         if len(problem.fit((rows, 4))) == 2:
             yield from (problem.case((rows, 4), layout=layout) for layout in _MATRIX_LAYOUTS)
-        if len(problem.fit((2, 2, rows, 4))) == 4:
-            yield problem.case(
-                (2, 2, rows, 4), layout=lambda make, s: make((s[0], *s[2:], s[1])) + ".permute(0, 3, 1, 2)"
-            )
+        for shape in ((3, min(rows, 64), 8), (2, 3, min(rows, 64), 8)):
+            if len(problem.fit(shape)) == len(shape):
+                yield from (problem.case(shape, layout=layout) for layout in _LAYOUTS_BY_RANK[len(shape)])
     plain = problem.case((3, 4)) if signature.is_resizable else runner.ordinary[0]
     for one in _tensors(runner):  # each alone, so that their layouts differ from one another
-        rank = len(one.shape(plain.shape))
-        yield from (plain.followed_by(layout, one.name) for layout in (inputs.STEPPED, inputs.TRANSPOSED)[:rank])
+        yield from (plain.followed_by(layout, one.name) for layout in inputs.layouts_of(one.shape(plain.shape)))
 
 
 def offset_views(runner: Runner) -> Iterator[Finding | str]:
     if runner.device.type == "cuda" and not (runner.isolation or runner.was_emulated):
         yield "misaligned views, which could cost this process its GPU (`actlab check FILE` tries them)"
         return
-    if runner.device.type == "cpu" and runner.was_emulated and toolchain.host_compiler().is_clang:
-        yield "the alignment of vector accesses, which clang hides from the emulator (g++ does not)"
-    if failure := _first_due_to(runner, _offset_cases(runner), ".clone()"):
-        yield fragile(failure, "offset-view")
+    failures = _due_to(runner, _offset_cases(runner), ".clone()")
+    yield from worst_of(runner, failures, "offset-view", "It is right on a copy, which starts at an aligned address.")
 
 
 def _offset_cases(runner: Runner) -> Iterator[Case]:
@@ -70,12 +89,29 @@ def _offset_cases(runner: Runner) -> Iterator[Case]:
 
 def dtypes(runner: Runner) -> Iterator[Finding | str]:
     own = runner.signature.main.dtype
-    for shape in map(runner.problem.fit, ((8,), inputs.SAFE_SHAPE)):
-        for dtype in (torch.float16, torch.bfloat16, torch.float64, torch.float32):
-            failure = dtype != own and runner.attempt_if_accepted(inputs.build(runner.signature.in_dtype(dtype), shape))
-            if failure and not runner.attempt_if_accepted(inputs.build(runner.signature, shape)):
-                yield fragile(failure, "dtype")
+    if runner.signature.main.is_labels:
+        return
+    for dtype in (one for one in OTHER_DTYPES if one != own):
+        for usual, case in in_both_dtypes(runner, dtype):
+            if not (failure := runner.attempt_if_accepted(case)) or runner.attempt_if_accepted(usual):
+                continue
+            if failure.kind == "shape" and not runner.attempt_if_accepted(case, in_any_dtype=True):
+                yield fragile(failure, "dtype", "Its values are right.")
+                break
+            yield from worst_of(runner, [failure], "dtype", f"It is right in {str(own).removeprefix('torch.')}.")
+            if failure.kind != "raises":
                 return
+            break
+
+
+def in_both_dtypes(runner: Runner, dtype: torch.dtype) -> list[tuple[Case, Case]]:
+    """In the main tensor's own, and in that one."""
+    signature, other = runner.signature, runner.signature.in_dtype(dtype)
+    if not signature.is_resizable:
+        is_small = math.prod(runner.ordinary[0].shape) <= _MOST_FOR_EACH_ARGUMENT and not runner.isolation
+        return [(inputs.example(signature), inputs.example(other))] * is_small
+    shapes = map(runner.problem.fit, ((8,), inputs.SAFE_SHAPE))
+    return [(inputs.build(signature, shape), inputs.build(other, shape)) for shape in shapes]
 
 
 def accumulation(runner: Runner) -> Iterator[Finding | str]:
@@ -93,7 +129,8 @@ def accumulation(runner: Runner) -> Iterator[Finding | str]:
             and failure.kind is None
             and not runner.attempt_if_accepted(inputs.build(runner.signature, long, inputs.uneven))
         ):
-            yield fragile(failure, "accumulation")
+            cause = f"It is right on rows of {short[-1]} in this dtype, and on this row in float32."
+            yield from worst_of(runner, [failure], "accumulation", cause)
             return
 
 
@@ -101,11 +138,10 @@ def _tensors(runner: Runner) -> list[Argument]:
     return [one for one in runner.signature.arguments if one.kind is not Kind.NUMBER]
 
 
-def _first_due_to(runner: Runner, cases: Iterable[Case], made_ordinary: str) -> Failure | None:
+def _due_to(runner: Runner, cases: Iterable[Case], made_ordinary: str) -> Iterator[Failure]:
     """A failure counts only if the same values in ordinary tensors come out right."""
     names = [one.name for one in _tensors(runner)]
     for case in cases:
         failure = runner.attempt_if_accepted(case)
         if failure and not runner.attempt_if_accepted(case.followed_by(made_ordinary, *names)):
-            return failure
-    return None
+            yield failure

@@ -17,7 +17,7 @@ from ..compiler.classic.launch_switch import LaunchSwitch
 from .call_probes import is_right_without_kernels
 from .inputs import Case
 from .runner import Runner
-from .trace import Access, TooLarge, Trace, record
+from .trace import UNCERTAIN_WIDTHS, Access, TooLarge, Trace, record
 
 _SHAPE, _RAGGED = (2, 1024), (22,)
 _ONLY_MOVE = {"clone", "copy_", "_to_copy", "to", "contiguous", "set_", "fill_", "zero_", "_unsafe_view"}
@@ -97,9 +97,13 @@ def _vectors(run: Run) -> str | None:
     for verb, is_write in (("load", False), ("store", True)):
         sizes = [one.bytes for one in run.trace.accesses if one.is_write == is_write]
         if sum(size for size in sizes if size >= 16) < 0.9 * sum(sizes):
+            what = f"it {verb}s {statistics.mode(sizes)} bytes at a time"
+            if UNCERTAIN_WIDTHS in run.trace.notes:
+                what = f"on the emulator {what}, and whether a GPU joins those cannot be told without nvcc."
+            else:
+                what += ", even where 16 are there and aligned."
             return (
-                f"it {verb}s {statistics.mode(sizes)} bytes at a time, even where 16 are there and aligned."
-                f"\nA vector {verb} copies a whole float4 between memory and a variable, in one assignment."
+                f"{what}\nCopying a whole float4 between memory and a variable, in one assignment, is a vector {verb}."
             )
     return None
 

@@ -12,7 +12,7 @@ from ..tasks import FULL_SHAPE, Task
 from ..tasks.signature import Shape, Signature
 from . import inputs
 from .agreement import Unjudgeable
-from .inference import signature_of
+from .inference import named_as_in, signature_of
 from .inputs import Case, Layout, Pattern
 
 Function = Callable[..., Any]
@@ -25,9 +25,11 @@ class Problem:
     wide_layers: Mapping[int, int] = {}  # widths of x that bring a model with that many output features
     has_constant_weights = False  # and may be given others; a solution file may have folded them into its own
     full_shape: Shape | None = None  # at which the problem is posed and timed, if the probes do not reach that
+    is_of_the_course = False  # so its reference takes any values
 
     def __init__(self, candidate: Function, task: Task, signature: Signature) -> None:
         self.candidate, self.task, self.signature = candidate, task, signature
+        self.is_of_the_course = signature is task.signature
 
     def fit(self, shape: Shape) -> Shape:
         return self.signature.fit(shape)
@@ -42,7 +44,8 @@ class Problem:
         signature = self.signature
         if not signature.is_resizable:
             # Examples often come from torch.rand, and so are never negative.
-            both_signs = [] if signature.main.is_labels else [inputs.example(signature, "(4 * {} - 2)")]
+            is_plain = signature.main.is_labels or signature.main.dtype.itemsize == 1
+            both_signs = [] if is_plain else [inputs.example(signature, "(4 * {} - 2)")]
             cases = [inputs.example(signature), *both_signs]
         else:
             given = [inputs.example(signature)] if signature.has_example and example_fits(signature, device) else []
@@ -185,5 +188,6 @@ def problem_for(
         )
     problem = ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)
     problem.has_constant_weights = bool(models and any(map(inputs.is_constant, models[1].parameters())))
-    problem.full_shape = FULL_SHAPE if signature is task.signature else None
+    problem.full_shape = FULL_SHAPE if problem.is_of_the_course else None
+    problem.signature = named_as_in(candidate, signature)
     return problem

@@ -16,7 +16,7 @@ class Finding:
     level: str  # WRONG or FRAGILE
     kind: str
     message: str
-    cause: str
+    cause: str  # what an experiment showed; empty if none did
     input: str | None = None  # a line of Python that makes the smallest input found to show it
     got: str | None = None
     wanted: str | None = None
@@ -24,6 +24,10 @@ class Finding:
 
 def explanation(finding: Finding) -> str:
     return "\n".join(filter(None, [finding.message, finding.input and f"Input: {finding.input}", finding.cause]))
+
+
+def never_varied(constants: list[str]) -> str:
+    return f"Never varied: {'; '.join(constants)}."
 
 
 @dataclass(repr=False)
@@ -34,10 +38,11 @@ class Report:
     not_tried: list[str] = field(default_factory=list)
     unjudged: str | None = None  # why there is no verdict
     speed: list[str] = field(default_factory=list)
-    # These three are for a solution file.
+    # The next three are for a solution file.
     speedup: float | None = None  # over eager PyTorch
     sizes: str | None = None  # at which it was judged, in a sentence
     passes_kernelbench: bool | None = None  # its own test, which is allclose at 1e-4 on the problem's inputs
+    never_varied: list[str] = field(default_factory=list)  # lengths, numbers, the dtype and the layout
 
     @property
     def verdict(self) -> str:
@@ -79,6 +84,7 @@ class Report:
             about.append(f"KernelBench's own test {'passes' if self.passes_kernelbench else 'fails'}.")
         lines += ["", " ".join(about)] if about else []
         lines += ["", *self.speed] if self.speed else []
+        lines += ["", never_varied(self.never_varied)] if self.never_varied else []
         lines += ["", f"Not tried here: {'; '.join(self.not_tried)}."] if self.not_tried else []
         return printable("\n".join(lines))
 
@@ -95,6 +101,8 @@ class Report:
                 f'<div style="margin-left:1.2em">{body}</div></details>'
             )
         parts += [html_block("\n".join(self.speed))] if self.speed else []
+        if self.never_varied:
+            parts.append(f'<div style="margin-top:.4em">{html.escape(never_varied(self.never_varied))}</div>')
         if self.not_tried:
             parts.append(f"<small><br>Not tried here: {html.escape('; '.join(self.not_tried))}.</small>")
         style = f"border-left:4px solid {_COLOURS[self.verdict]};padding:.3em .8em"

@@ -1,6 +1,7 @@
 """Runs the reference and then the candidate on one input, and says how the candidate failed, if it did."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import warnings
@@ -16,19 +17,29 @@ from ..common.errors import BuildError, KernelError, UnsupportedError
 from ..compiler.classic.launch_switch import LaunchSwitch
 from ..compiler.extension import Extension
 from ..emulator.memory_spaces import is_on_host
-from ..emulator.redzones import POISON, RedzoneAllocations, call_kernel, copy_with_redzones, redzones, untouched_like
+from ..emulator.redzones import (
+    POISON,
+    RedzoneAllocations,
+    call_kernel,
+    copy_with_redzones,
+    redzones,
+    stretch_of,
+    untouched_like,
+)
 from ..emulator.runtime import Launch
 from ..emulator.session import Session
 from ..operators.gradients import as_tuple
-from . import failure, gpu_errors, inputs
-from .agreement import ROUGH, Expected, ReferenceRefused, Tolerance, Unjudgeable, scale_of
-from .failure import CallFailed, ContextLost, Failure
+from . import failure, gpu_errors, inputs, refusals
+from .agreement import ROUGH, USUAL, Expected, ReferenceRefused, Tolerance, Unjudgeable, comparable, scale_of
+from .failure import CallFailed, ContextLost, Failure, Numbers
 from .inputs import Case
 from .problem import Function, ModelProblem, Problem
+from .variation import Variation
 
 _CPU = torch.device("cpu")
 _MOST_MADE_ON_CPU = 10_000_000  # elements. Made there, inputs and so reports are the same on every machine.
 _EDGE_BLOCKS = 1024
+_OTHER_FILLING = 0x3C  # in every byte: a small number of any type
 _STEPS_OF_AN_OPERATION = 500  # one of PyTorch's, counted as the emulator counts a kernel's work
 
 
@@ -50,9 +61,14 @@ class Derived:
 
 
 class Runner:
-    def __init__(self, problem: Problem, device: torch.device, isolation: Isolation | None = None) -> None:
+    def __init__(
+        self, problem: Problem, device: torch.device, isolation: Isolation | None = None, tolerance: Tolerance = USUAL
+    ) -> None:
         self.problem, self.device, self.isolation = problem, device, isolation
-        self.signature = problem.signature
+        self.signature, self.tolerance = problem.signature, tolerance
+        self.rough = max(tolerance, ROUGH, key=lambda one: one.relative)  # for special values
+        self.variation = Variation()
+        self.untried: dict[str, None] = {}  # what the emulator could not see in some launch
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
         self.extensions: dict[Extension, None] = {}  # all whose code ran on the emulator, in order
         self._has_printed = False
@@ -85,23 +101,62 @@ class Runner:
             self.isolation.announce(line)
 
     def attempt(
-        self, case: Case, tolerance: Tolerance = ROUGH, *, edge_blocks: int = 0, derived: Derived | None = None
+        self,
+        case: Case,
+        tolerance: Tolerance | None = None,
+        *,
+        derived: Derived | None = None,
+        in_any_dtype: bool = False,
+        **how: Any,
     ) -> Failure | None:
-        """Raises ReferenceRefused, and the candidate is then not called."""
+        """Raises ReferenceRefused, and the candidate is then not called. `how` is for `watching`."""
         self.screen(case, derived)
         arguments = self.arguments(case)
         expected = self.expected(arguments, derived)
         try:
-            got = self.run(case, arguments, expected.changed, edge_blocks=edge_blocks, derived=derived)
+            got = self.run(case, arguments, expected.changed, derived=derived, **how)
+            if in_any_dtype:
+                got = tree_map_only(Tensor, lambda one: one.to(expected.own[0].dtype), got)
+            found = self.compare(case, arguments, expected, got, tolerance, derived)
         except CallFailed as failed:
-            return failed.failure
-        return self.compare(case, arguments, expected, got, tolerance, derived)
+            found = failed.failure
+        found = found and dataclasses.replace(found, case=case, derived=derived, launches=tuple(self.launches))
+        return self._with_origin_of_poison(found, tolerance) if found and not how else found
 
-    def attempt_if_accepted(self, case: Case, tolerance: Tolerance = ROUGH, **options: Any) -> Failure | None:
+    def attempt_if_accepted(self, case: Case, tolerance: Tolerance | None = None, **options: Any) -> Failure | None:
         try:
             return self.attempt(case, tolerance, **options)
         except ReferenceRefused:
             return None  # what the reference refuses is not asked of the candidate
+
+    def results(self, case: Case, derived: Derived | None = None, **how: Any) -> tuple[Tensor, ...] | None:
+        """The candidate's, if it gives tensors."""
+        try:
+            arguments = self.arguments(case)
+            results = as_tuple(self.run(case, arguments, range(len(arguments)), derived=derived, **how))
+        except CallFailed:
+            return None
+        return tuple(one.detach() for one in results) if all(type(one) is Tensor for one in results) else None
+
+    def _with_origin_of_poison(self, found: Failure, tolerance: Tolerance | None) -> Failure:
+        """Arithmetic hands the poison on, so only another filling tells what nobody wrote from what was added to."""
+        numbers, case = found.numbers, found.case
+        if not (numbers and case and failure.holds_filling(numbers.got[index := failure.first_index(numbers.bad)])):
+            return found
+        reruns = {byte: self.results(case, found.derived, filling=byte) for byte in (0, _OTHER_FILLING)}
+        self.launches = list(found.launches)
+        values = {byte: got[numbers.place] for byte, got in reruns.items() if got and len(got) > numbers.place}
+        if len(values) < len(reruns) or any(one.shape != numbers.got.shape for one in values.values()):
+            return found
+        if all(failure.holds_filling(one[index], byte) for byte, one in values.items()):
+            told = failure.never_written(found.line, numbers)
+            return dataclasses.replace(told, case=case, derived=found.derived, launches=found.launches)
+        if same_values(values[0][index], values[_OTHER_FILLING][index]):
+            return found
+        cause = "It depends on what a new tensor, as from torch.empty, held before the call"
+        if not self.attempt(case, tolerance, derived=found.derived, filling=0):
+            cause += ": it is right when those start as zeros"
+        return dataclasses.replace(found, kind="unwritten", numbers=None, cause=f"{cause}.")
 
     def is_right_at_both_ends(self, case: Case) -> bool:
         """Runs only the ends of a grid, and compares only the first and last rows. False may be a false alarm."""
@@ -129,9 +184,8 @@ class Runner:
 
     def screen(self, case: Case, derived: Derived | None = None) -> None:
         """A GPU refuses a value out of range by an assertion that ends its context, so the CPU is asked first."""
-        is_known = self.signature is self.problem.task.signature
         is_layer = isinstance(self.problem, ModelProblem) and self.signature.is_resizable  # and slow on a CPU
-        is_at_risk = self.signature.has_labels or not (is_known or is_layer)
+        is_at_risk = self.signature.has_labels or not (self.problem.is_of_the_course or is_layer)
         if self.device.type == "cuda" and is_at_risk and math.prod(case.shape) <= 1 << 20 and self._runs_on_cpu:
             self.expected(self.arguments(case, _CPU), derived)
 
@@ -150,14 +204,15 @@ class Runner:
         arguments: dict[str, Any],
         in_place: Container[int] = (),
         *,
-        edge_blocks: int = 0,
         derived: Derived | None = None,
+        **how: Any,
     ) -> Any:
         """The candidate's answer. Raises CallFailed if it failed or touched what it should not."""
         candidate, line = self.problem.functions(self.main(arguments))[0], case.line(self.device)
         tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
-        before = {name: value.clone() for name, value in tensors.items()}
-        with self.watching(case, edge_blocks=edge_blocks) as made:
+        before = {name: stretch_of(value).clone() for name, value in tensors.items()}
+        self.variation.note({} if derived else arguments)
+        with self.watching(case, **how) as made:
             got = (derived.of(candidate) if derived else candidate)(*arguments.values())
         for name, tensor in [*tensors.items(), *(("the output", tensor) for tensor in made)]:
             for redzone, side in zip(redzones(tensor) or (), ("before the start", "past the end"), strict=False):
@@ -167,21 +222,29 @@ class Runner:
             raise CallFailed(Failure(line, "On a GPU, it would return a tensor that is on the CPU.", "device"))
         for place, (name, value) in enumerate(arguments.items()):
             may_change = name not in tensors or place in in_place or self.problem.may_change(name)
-            if not may_change and not same_values(value, before[name]):
-                raise CallFailed(Failure(line, f"The call changed {name}.", "input-changed"))
+            if not may_change and not same_values(stretch_of(value), before[name]):
+                if same_values(value, before[name].as_strided(value.shape, value.stride())):
+                    raise CallFailed(
+                        Failure(line, f"It wrote into the gaps of {name}, which is a view.", "out-of-bounds")
+                    )
+                cause = "The reference leaves it as it was, and the caller and autograd may still need it."
+                raise CallFailed(Failure(line, f"The call changed {name}.", "input-changed", cause=cause))
         return got
 
     @contextlib.contextmanager
-    def watching(self, case: Case, *, edge_blocks: int = 0) -> Iterator[list[Tensor]]:
+    def watching(
+        self, case: Case, *, edge_blocks: int = 0, filling: int = POISON, default_device: torch.device | None = None
+    ) -> Iterator[list[Tensor]]:
         """Turns whatever goes wrong inside into CallFailed, and gives the tensors that were allocated there."""
         made: list[Tensor] = []
         allocations = RedzoneAllocations(
             lambda tensor, source: made.append(tensor) if source is None else None,
             self.isolation.call_operator if self.isolation else call_kernel,
         )
+        allocations.filling = filling
         with Session(edge_blocks=edge_blocks, is_quiet=True) as session, warnings.catch_warnings(action="ignore"):
             try:
-                with gpu_errors.typed_out_of_memory(), allocations:
+                with gpu_errors.typed_out_of_memory(), default_device or contextlib.nullcontext(), allocations:
                     yield made
                 self._synchronize()
                 if session.faults:
@@ -204,6 +267,7 @@ class Runner:
                 steps = sum(one.steps for one in self.launches) + _STEPS_OF_AN_OPERATION * allocations.operations
                 self.steps_an_element = steps / max(1, math.prod(case.shape))
                 self.was_emulated |= bool(self.launches)
+                self.untried |= dict.fromkeys(_unseen(self.launches) if not edge_blocks else ())
 
     def _synchronize(self) -> None:
         if self.device.type == "cuda":
@@ -221,8 +285,10 @@ class Runner:
         if isinstance(error, KernelError):
             return Failure(line, str(error), error.kind)
         text = (str(error).strip().splitlines() or [""])[0][:300]
-        if isinstance(error, torch.OutOfMemoryError):
+        if isinstance(error, torch.OutOfMemoryError | MemoryError):
             raise UnsupportedError("this machine ran out of memory")
+        if isinstance(error, ModuleNotFoundError):
+            raise UnsupportedError(f"it needs the package {error.name}, which is not installed")
         if self.isolation and self.device.type == "cpu" and (name := gpu_errors.other_gpu_library(error)):
             raise UnsupportedError(f"it needs a GPU: the emulator lacks {name}")
         try:
@@ -230,7 +296,9 @@ class Runner:
         except RuntimeError as lasting:
             raise ContextLost(Failure(line, f"The GPU stopped it: {text}", gpu_errors.fault_kind(lasting))) from None
         self._unchecked_launch_error()  # clears it
-        return Failure(line, f"It raised {type(error).__name__}: {text}", "raises")
+        return Failure(
+            line, f"It raised {type(error).__name__}: {text}", "raises", is_a_refusal=refusals.is_deliberate(error)
+        )
 
     def compare(
         self,
@@ -238,20 +306,27 @@ class Runner:
         arguments: dict[str, Any],
         expected: Expected,
         got: Any,
-        tolerance: Tolerance = ROUGH,
+        tolerance: Tolerance | None = None,
         derived: Derived | None = None,
     ) -> Failure | None:
         line, results = case.line(self.device), as_tuple(got)
         if wrong_form := failure.of_form(line, got, expected.own if expected.is_tuple else expected.own[0]):
             return wrong_form
-        plain_names = [f"y[{place}]" for place in range(len(results))] if expected.is_tuple else ["y"]
+        y = "result" if "y" in arguments else "y"
+        names = (
+            derived.names
+            if derived
+            else [f"{y}[{place}]" for place in range(len(results))]
+            if expected.is_tuple
+            else [y]
+        )
+        tolerance = (tolerance or self.tolerance).for_a_sum_of(self.signature.terms(self.main(arguments), expected.own))
         masks = expected.differences(results, tolerance, None if derived else self._scales)
-        full = {one.name: arguments[one.name] for one in self.signature.generated}
-        for name, one, wanted, bad in zip(
-            derived.names if derived else plain_names, results, expected.wanted, masks, strict=True
-        ):
+        for place, (name, one, wanted, bad) in enumerate(zip(names, results, expected.wanted, masks, strict=True)):
             if bad.any():
-                return failure.of_numbers(line, name, full, one.detach(), wanted, bad)
+                alike = [own.name for own in self.signature.generated if arguments[own.name].shape == bad.shape]
+                given = [comparable(arguments[own]) for own in alike]
+                return failure.of_numbers(line, Numbers(given, one.detach(), wanted, bad, name, place), alike)
         return None
 
     @functools.cached_property
@@ -262,5 +337,14 @@ class Runner:
         return list(map(scale_of, self.expected(self.arguments(self.problem.case(inputs.SAFE_SHAPE))).wanted))
 
 
+def _unseen(launches: Sequence[Launch]) -> Iterator[str]:
+    for one in launches:
+        if one.forgets_accesses:
+            yield f"races in {one.kernel} between elements that are millions apart"
+        if one.shifts_too_far:
+            yield f"a GPU's result for a shift in {one.kernel} by its type's width or more, which C++ leaves undefined"
+
+
 def same_values(a: Tensor, b: Tensor) -> bool:
+    a, b = comparable(a), comparable(b)
     return a.shape == b.shape and (torch.equal(a, b) or bool(((a == b) | (a.isnan() & b.isnan())).all()))

@@ -14,14 +14,15 @@ from ..emulator.redzones import ALLOCATORS, RedzoneAllocations, as_output, call_
 from ..emulator.session import Call, Session
 from ..operators.gradients import as_tuple
 from ..tasks.signature import Shape, Structure
-from .causes import fragile, wrong
 from .failure import CallFailed, Failure
+from .findings import at_a_size, fragile
 from .inputs import Case
 from .report import Finding
 from .runner import Runner
 
 _WIDTH = 4096
 _BELOW_31_BITS, _ABOVE_32_BITS = 393216, (1 << 20) + 1  # rows
+_BELOW = f"It has no such fault on {_BELOW_31_BITS * _WIDTH:,} elements, which a 32-bit index can count."
 _LARGE = 1 << 26  # elements that PyTorch's own operators must not be let loose on
 
 
@@ -53,9 +54,9 @@ def billions(runner: Runner) -> Iterator[Finding | str]:
             is_capped = rows == _BELOW_31_BITS and failure.kind in (None, "unwritten", "bad-launch")
             kind = "bad-launch" if failure.kind == "bad-launch" else None
             yield (
-                wrong(Failure(failure.line, failure.message, kind), "large-size")
+                at_a_size(Failure(failure.line, failure.message, kind), "large-size")
                 if is_capped
-                else fragile(failure, "32-bit-index")
+                else fragile(failure, "32-bit-index", _BELOW if rows == _ABOVE_32_BITS else None)
             )
             return
 

@@ -1,16 +1,21 @@
 """Probes that keep the values ordinary and vary size and rank."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
 
 import torch
 
+from ..common.errors import BuildError
 from ..tasks.signature import Shape, Structure
 from . import inputs, sampled_probes
-from .causes import fragile, wrong
-from .failure import Failure
+from .agreement import ReferenceRefused, Unjudgeable
+from .causes.sizes import by_shape
+from .failure import ContextLost, Failure
+from .findings import at_a_size, fragile, in_another_form
 from .inputs import Case
+from .problem import example_fits
 from .report import Finding
 from .runner import Runner
 
@@ -31,9 +36,10 @@ def sizes(runner: Runner) -> Iterator[Finding | str]:
     last_good, work = 0, {}
     for shape in [*((size,) for size in _SIZES), *_RANKS, *_row_shapes(runner)]:
         failure = _attempt_patterns(runner, shape)
-        if failure and failure.kind not in seen:
-            yield wrong(_bisect(runner, last_good, shape[0], failure) if len(shape) == 1 else failure, "size")
-            seen.add(failure.kind)
+        if failure and (kind := "refusal" if failure.is_a_refusal else failure.kind) not in seen:
+            smallest = _bisect(runner, last_good, shape[0], failure) if len(shape) == 1 else failure
+            yield at_a_size(smallest, "size", cause_by_shape(runner, smallest))
+            seen.add(kind)
         if failure and failure.kind == "hang":
             return
         work[shape] = runner.steps_an_element
@@ -43,8 +49,35 @@ def sizes(runner: Runner) -> Iterator[Finding | str]:
             yield fragile(Failure(runner.problem.case(shape).line(runner.device), message), "repeated-work")
             return
         last_good = shape[0] if len(shape) == 1 and not failure else last_good
-    if not seen:
+    if seen <= {"refusal"}:
         yield from _long_dimensions(runner)
+
+
+def within_what_it_takes(runner: Runner) -> tuple[Runner, list[Finding]]:
+    """A candidate that refuses the checker's usual shape, and takes the example's, is held to that width or shape."""
+    problem, signature = runner.problem, runner.signature
+    if not (signature.has_example and signature.is_resizable and example_fits(signature, runner.device)):
+        return runner, []
+    one_width = dataclasses.replace(signature, width=signature.main.example.shape[-1])
+    one_shape = dataclasses.replace(signature, structure=Structure.OPAQUE, is_resizable=False)
+    with contextlib.suppress(BuildError, Unjudgeable, ContextLost, torch.OutOfMemoryError), torch.no_grad():
+        refusal = runner.attempt(runner.ordinary[0])
+        for narrower in (one_width, one_shape) if refusal and refusal.is_a_refusal else ():
+            problem.signature = narrower
+            runner = Runner(problem, runner.device, None, runner.tolerance)
+            if refusal and not ((again := runner.attempt(runner.ordinary[0])) and again.is_a_refusal):
+                return runner, [fragile(refusal, "refused-size")]
+    return runner, []
+
+
+def cause_by_shape(runner: Runner, failure: Failure) -> str | None:
+    def attempt(shape: Shape) -> Failure | bool | None:
+        try:
+            return next(filter(None, map(runner.attempt, _cases(runner, shape))), None)
+        except ReferenceRefused:
+            return True
+
+    return None if failure.cause else by_shape(runner, failure, attempt)
 
 
 def _row_shapes(runner: Runner) -> list[Shape]:
@@ -57,11 +90,15 @@ def _row_shapes(runner: Runner) -> list[Shape]:
 
 
 def _attempt_patterns(runner: Runner, shape: Shape) -> Failure | None:
+    return next(filter(None, map(runner.attempt_if_accepted, _cases(runner, shape))), None)
+
+
+def _cases(runner: Runner, shape: Shape) -> list[Case]:
     # Both signs, so that each element is wanted nonzero at least once.
     patterns = [inputs.wave(), *([inputs.wave(-4)] if math.prod(shape) < 2000 else [])]
     if not runner.signature.is_elementwise and shape[-1] > 8:
         patterns[1:] = inputs.uneven, inputs.with_column(-1, 9.0)  # so that a row's last element is missed if dropped
-    return next(filter(None, (runner.attempt_if_accepted(runner.problem.case(shape, one)) for one in patterns)), None)
+    return [runner.problem.case(shape, one) for one in patterns]
 
 
 def _long_dimensions(runner: Runner) -> Iterator[Finding | str]:
@@ -74,14 +111,16 @@ def _long_dimensions(runner: Runner) -> Iterator[Finding | str]:
     ]
     for shorter, case in {case.shape: (shorter, case) for shorter, case in pairs}.values():
         failure = runner.attempt_if_accepted(shorter)
+        cause = None if failure else f"It is right on shape {shorter.shape}."
         if not failure and _is_affordable(runner, math.prod(case.shape), _STEPS_FOR_ONE_RUN / 8):
             failure = runner.attempt_if_accepted(case)
         elif not failure:
             yield f"the values of {_LONG:,} rows"
             failure = sampled_probes.grid_failure(runner, shorter, case)
         if failure:
-            yield wrong(failure, "size")
-            return
+            yield at_a_size(failure, "size", cause)
+            if not failure.is_a_refusal:
+                return
 
 
 def widest_row(runner: Runner) -> Iterator[Finding | str]:
@@ -89,7 +128,7 @@ def widest_row(runner: Runner) -> Iterator[Finding | str]:
     problem = runner.problem
     is_free = runner.signature.structure is not Structure.OPAQUE and problem.fit(_WIDEST) == _WIDEST
     if is_free and (failure := sampled_probes.grid_failure(runner, problem.case((2, 4096)), problem.case(_WIDEST))):
-        yield wrong(failure, "large-size")
+        yield at_a_size(failure, "large-size")
 
 
 def _with_length(shape: Shape, length: int) -> Shape:
@@ -99,7 +138,7 @@ def _with_length(shape: Shape, length: int) -> Shape:
 def wide_layers(runner: Runner) -> Iterator[Finding | str]:
     for width, columns in runner.problem.wide_layers.items():
         if failure := runner.attempt_if_accepted(inputs.build(runner.signature, (2, width))):
-            yield wrong(
+            yield at_a_size(
                 dataclasses.replace(failure, message=f"With {columns} output features: {failure.message}"), "size"
             )
             return
@@ -115,6 +154,7 @@ def large_sizes(runner: Runner) -> Iterator[Finding | str]:
         in_rows = _in_rows(runner, size)
         is_slow = runner.device.type == "cpu" and size > _LARGE[0] and len(in_rows.shape) == 2
         if is_slow and _is_affordable(runner, size, 20 * _STEPS_FOR_ONE_RUN) and runner.is_right_at_both_ends(in_rows):
+            yield f"more than {last_good:,} elements, but for the ends of a grid"
             return
         if is_slow and runner.attempt_if_accepted(_of_size(runner, 1 << 15)):  # which counts the work of a whole run
             return
@@ -123,11 +163,30 @@ def large_sizes(runner: Runner) -> Iterator[Finding | str]:
             return
         if failure := runner.attempt_if_accepted(_of_size(runner, size)):
             failure = _bisect(runner, last_good, size, failure)
-            yield wrong(
-                dataclasses.replace(failure, kind=None) if failure.kind == "unwritten" else failure, "large-size"
-            )
+            cause = _beside_a_smaller_one(runner, failure, last_good)
+            failure = dataclasses.replace(failure, kind=None) if failure.kind == "unwritten" else failure
+            yield at_a_size(failure, "large-size", cause)
             return
         last_good = size
+
+
+def _beside_a_smaller_one(runner: Runner, failure: Failure, good: int) -> str | None:
+    """`good` is a size at which it is right."""
+    size = math.prod(failure.case.shape) if failure.case else 0
+    smaller = next(
+        (
+            one
+            for one in (size - 4096, size // 2)
+            if one > good and not runner.attempt_if_accepted(_of_size(runner, one))
+        ),
+        None,
+    )
+    if smaller is None and runner.attempt_if_accepted(_of_size(runner, good)):
+        return None
+    grids = [one.grid for one in runner.launches]
+    is_capped = len(grids) == 1 and grids == [one.grid for one in failure.launches]
+    capped = f", and launches {math.prod(grids[0]):,} blocks for both sizes" if is_capped else ""
+    return f"It is right on {math.prod(_of_size(runner, smaller or good).shape):,} elements{capped}."
 
 
 def empty(runner: Runner) -> Iterator[Finding | str]:
@@ -138,7 +197,8 @@ def empty(runner: Runner) -> Iterator[Finding | str]:
     elif runner.signature.is_elementwise and runner.problem.fit(()) == ():
         scalar, vector = (runner.problem.case(shape, inputs.constants([-1.0]), plain=True) for shape in ((), (1,)))
         if (failure := runner.attempt_if_accepted(scalar)) and not runner.attempt_if_accepted(vector):
-            yield fragile(failure, "scalar")
+            cause = "It is right on the same value in one dimension."
+            yield in_another_form(failure, "scalar", cause, is_posed=bool(runner.isolation))
 
 
 def _of_size(runner: Runner, size: int) -> Case:

@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..common.errors import KernelError
 from ..emulator.redzones import RedzoneAllocations, copies_on_cpu, tensors_among
 from ..emulator.session import Call, Session
+from .access_widths import as_on_a_gpu
 from .shared_trace import SharedMemory, shared_memories
 
 ACCESS_LIMIT = 1 << 18
 WARP_SIZE, SECTOR_BYTES = 32, 32
+UNCERTAIN_WIDTHS = (
+    "A GPU may take some of these accesses as one vector. CUDA's compiler, which decides that, was not asked."
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Trace:
     warps: list[WarpCounts]
     outputs: list[str]
     shared: list[SharedMemory] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def overruns(self) -> list[Access]:
@@ -105,7 +109,7 @@ class Trace:
             used = f"{size / (sectors * SECTOR_BYTES):.0%}" if sectors else "-"
             lines.append(f"{kind:<8}{count:>14}{size:>9}{sectors:>9}{used:>19}")
         lines.append(f"(summed over {len(self.warps)} busy warp{'s' * (len(self.warps) != 1)})")
-        return "\n".join([*lines, *map(str, self.shared)])
+        return "\n".join([*lines, *map(str, self.shared), *self.notes])
 
 
 class TooLarge(ValueError):
@@ -134,17 +138,12 @@ def record(
         raise ValueError("nothing to trace: the call launched no kernel from actlab.load or a %%cuda cell")
     trace = Trace([], {}, [], [], [])
     for number, call in enumerate(session.calls, 1):
-        _add_call(trace, _without_rereads(call), f" (call {number})" if len(session.calls) > 1 else "")
+        call, has_certain_widths = as_on_a_gpu(call)
+        trace.notes.extend([UNCERTAIN_WIDTHS] * (not has_certain_widths and not trace.notes))
+        _add_call(trace, call, f" (call {number})" if len(session.calls) > 1 else "")
     if (threads := sum(grid.blocks * grid.threads_per_block for grid in trace.launches)) > ACCESS_LIMIT:
         raise TooLarge(f"the launch has {threads:,} threads")
     return trace
-
-
-def _without_rereads(call: Call) -> Call:
-    """nvcc reads `x[i] < 0 ? 0 : x[i]` once. An unoptimised host build may read it twice."""
-    places = call.accesses[["launch", "block", "thread", "region", "offset", "bytes", "is_write"]]
-    repeated = np.append(False, places[1:] == places[:-1])[: len(places)] & (places["is_write"] == 0)
-    return dataclasses.replace(call, accesses=call.accesses[~repeated])
 
 
 def _add_call(trace: Trace, call: Call, suffix: str) -> None:
@@ -159,7 +158,7 @@ def _add_call(trace: Trace, call: Call, suffix: str) -> None:
         if index in touched or region.is_output:
             trace.tensors[region.name + suffix] = region.size // region.item_size
             trace.outputs.extend([region.name + suffix] * (region.is_output or index not in read))
-    for launch, block, thread, index, offset, size, is_write, _ in call.accesses.tolist():
+    for launch, block, thread, index, offset, size, is_write, *_ in call.accesses.tolist():
         region = call.regions[index]
         place = region.name + suffix, offset // region.item_size, max(1, size // region.item_size)
         in_bounds = 0 <= offset <= region.size - size
@@ -173,7 +172,7 @@ def _count_warps(call: Call, first_launch: int) -> Iterator[WarpCounts]:
     # The lanes of a warp that pass the same instruction for the same time do so together.
     passes: Counter[tuple[int, ...]] = Counter()
     warps: dict[tuple[int, int, int], dict[tuple[int, ...], set[int]]] = defaultdict(lambda: defaultdict(set))
-    for launch, block, thread, index, offset, size, is_write, instruction in call.accesses.tolist():
+    for launch, block, thread, index, offset, size, is_write, instruction, _ in call.accesses.tolist():
         passes[launch, block, thread, instruction] += 1
         issue = is_write, instruction, passes[launch, block, thread, instruction]
         start = call.regions[index].start + offset

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import tasks
+from ..checking.agreement import USUAL_ERROR, Tolerance
 from ..checking.report import Report
 from ..common.progress import Progress
 from ..common.text import printable
@@ -28,6 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write a folder's rows there")
     parser.add_argument("--strict", action="store_true", help="exit 1 on fragile findings too")
     parser.add_argument("--json", action="store_true", help="print only a JSON report")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=USUAL_ERROR,
+        metavar="ERROR",
+        help="the relative error that is allowed (default: 1e-4)",
+    )
     parser.add_argument("--time-limit", type=float, default=10, metavar="SECONDS", help="for one call (default: 10)")
 
 
@@ -60,6 +68,7 @@ def _validate(options: argparse.Namespace) -> None:
         tasks.resolve(options.task)
     if not 0 < options.time_limit < math.inf:
         raise ValueError(f"--time-limit must be a positive number of seconds, got {options.time_limit}")
+    Tolerance.allowing(options.tolerance)
     if options.references:
         return check_folder.validate(options)
     if options.jobs is not None or options.csv:
@@ -82,7 +91,9 @@ def _check(file: Path, options: argparse.Namespace, workers: Workers) -> Report:
     if problem := _unreadable(file):
         return Report(str(file), options.task or options.reference.name, unjudged=f"it {problem}")
     with Progress(f"Checking {file}") as progress:
-        return judge(file, options.task, options.reference, options.time_limit, workers, progress).report
+        return judge(
+            file, options.task, options.reference, options.time_limit, workers, progress, options.tolerance
+        ).report
 
 
 def _document(reports: list[Report], strict: bool) -> dict[str, object]:

@@ -25,7 +25,7 @@ def check_folder(options: argparse.Namespace, workers: Workers) -> list[Report]:
     judged: list[Judged] = []
     remembered = 0
     with Progress(f"Judged 0 of {len(wanted)} files") as progress:
-        for one in judge_all(wanted, workers, options.time_limit):
+        for one in judge_all(wanted, workers, options.time_limit, options.tolerance):
             judged.append(one)
             remembered += one.was_remembered
             earlier = f", {remembered} of them earlier" if remembered else ""

@@ -20,6 +20,13 @@ def shorten(error: Exception) -> None:
         vars(error)["_render_traceback_"] = functools.partial(_one_message, type(error).__name__, str(error))
 
 
+def shorten_interrupt(interrupt: KeyboardInterrupt, message: str) -> None:
+    """Unless it came in the user's own Python, whose traceback says where that was stuck."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(interrupt.__traceback__))
+    if not hasattr(interrupt, "_render_traceback_") and "__main__" not in modules:
+        vars(interrupt)["_render_traceback_"] = functools.partial(_one_message, "Interrupted", message)
+
+
 def with_short_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
@@ -27,6 +34,9 @@ def with_short_errors(function: Callable[_Arguments, _Result]) -> Callable[_Argu
             return function(*args, **kwargs)
         except (RuntimeError, TypeError, ValueError, OSError) as error:
             shorten(error)
+            raise
+        except KeyboardInterrupt as interrupt:
+            shorten_interrupt(interrupt, "actlab was stopped.")
             raise
 
     return call

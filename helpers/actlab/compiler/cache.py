@@ -14,6 +14,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ..common.errors import shorten_interrupt
+
 SIZE_LIMIT = 2 << 30
 _MANIFEST = "manifest.json"  # written last: a folder without it is a failed or interrupted build
 _ENTRY = re.compile(r"build-([0-9a-f]{16})(-discarded-\w+)?")
@@ -63,6 +65,9 @@ def get(key: str, make: Callable[[Path], Path], *, is_inner: bool = False) -> Pa
             product = make(entry)
             manifest = {"product": product.name, "crc32": _crc32(product)}
             (entry / _MANIFEST).write_text(json.dumps(manifest))
+        except KeyboardInterrupt as interrupt:
+            shorten_interrupt(interrupt, "the build was stopped, and starts afresh the next time.")
+            raise
         finally:
             _evict(root)
     return product

@@ -5,15 +5,15 @@ import functools
 import importlib.util
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import BuildError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
-from . import cache, kernels, nvcc_check, recipes, registration
-from .errors import hints
+from . import cache, kernels, nvcc_check, nvrtc, recipes, registration, toolchain
+from .errors import diagnostics, slips
 from .isolated_load import require_loadable
 from .project import Kind, Project, Target
 from .source import digest
@@ -25,6 +25,7 @@ class Loaded:
     is_python_module: bool = False
     operator_names: frozenset[str] = frozenset()  # as the dispatcher knows them
     library: Any = None  # a ctypes.CDLL
+    log: str = ""  # what the compiler said
 
 
 _loaded: dict[str, Loaded] = {}
@@ -33,16 +34,20 @@ os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, a
 
 
 def build(project: Project, target: Target) -> Loaded:
-    if project.kind is Kind.KERNELS:
-        hints.refuse_two_indices(project.sources[0])
-        if target is Target.GPU:
-            return Loaded(kernels.for_gpu(project))
+    slips.refuse_slips(project)
+    if project.kind is Kind.KERNELS and target is Target.GPU:
+        return Loaded(kernels.for_gpu(project), log=_text_of(nvrtc.log_of(project, f"sm_{toolchain.capability()}")))
     key = recipes.key_for(project, target)
     with _loading:
         if key not in _loaded:
             with Progress(f"Building {project.name} for {target.value}"):
-                _loaded[key] = _load(project, _library(project, target, key))
+                path = _library(project, target, key)
+                _loaded[key] = replace(_load(project, path), log=_text_of(path.with_name(diagnostics.LOG)))
         return _loaded[key]
+
+
+def _text_of(log: Path) -> str:
+    return log.read_text("utf-8", "replace") if log.is_file() else ""
 
 
 @functools.cache
@@ -54,7 +59,6 @@ def emulator_runtime() -> Runtime:
 def _library(project: Project, target: Target, key: str) -> Path:
     for source in project.all_sources:
         registration.check_schemas(source)
-        hints.refuse_pythons_launch(source)
     if target is Target.EMULATOR:
         emulator_runtime()
     if found := cache.find(key):

@@ -34,9 +34,10 @@ def run(folder: Path, project: Project, files: Mapping[str, str], steps: Sequenc
     done = subprocess.run([ninja, "-k", "0"], cwd=folder, env=english, capture_output=True)
     for step in steps[:-1]:
         (folder / step.output).unlink(missing_ok=True)
+    log = (done.stdout + done.stderr).decode(errors="replace")
     if done.returncode:
-        log = (done.stdout + done.stderr).decode(errors="replace")
         raise diagnostics.build_error(project, log, folder)
+    (folder / diagnostics.LOG).write_text(log, encoding="utf-8")
     return folder / steps[-1].output
 
 

@@ -50,7 +50,7 @@ def toolkit_folders() -> tuple[Flags, Flags]:
 
 def ptx(source: Source) -> str:
     """The source's device code as PTX. Raises BuildError if nvcc rejects it."""
-    return compile_only(source, ["-ptx", f"-arch=compute_{card.CAPABILITY}"]).read_text()
+    return compile_only(source, ["-ptx", "-lineinfo", f"-arch=compute_{card.CAPABILITY}"]).read_text()
 
 
 def compile_only(source: Source, flags: Sequence[str]) -> Path:

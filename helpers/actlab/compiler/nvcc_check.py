@@ -24,7 +24,7 @@ from .source import digest
 def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
     """Raises BuildError if nvcc rejects the author's code. False if it cannot be asked, or lacks a header here."""
     if project.kind is Kind.KERNELS and nvrtc.version():  # which is what builds it for a GPU
-        return bool(nvrtc.compile_for(project, f"compute_{card.CAPABILITY}"))
+        return bool(nvrtc.compile_for(project, f"{'sm' if with_host_code else 'compute'}_{card.CAPABILITY}"))
     compiler = toolchain.find_nvcc()
     if compiler and not with_host_code and _accepts_device_part(compiler, project):
         return True

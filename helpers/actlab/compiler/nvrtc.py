@@ -64,13 +64,19 @@ def _header_folders() -> list[str]:
 
 def compile_for(project: Project, architecture: str) -> tuple[bytes, dict[str, list[str]]]:
     """Machine code for "sm_90", or PTX for "compute_80". Also the mangled names of each kernel and its signature."""
+    names, _, code = _product(project, architecture).read_bytes().partition(b"\n")
+    return code, json.loads(names)
+
+
+def log_of(project: Project, architecture: str) -> Path:
+    return _product(project, architecture).with_name(diagnostics.LOG)
+
+
+def _product(project: Project, architecture: str) -> Path:
     if not _library():
         raise UnsupportedError(f"{project.name} needs NVRTC to run on a GPU: {INSTALL}")
     key = digest(project, architecture, version(), _STANDARD.read_bytes(), Path(__file__).read_bytes())
-    names, _, code = (
-        cache.get(key, lambda folder: _compile(project, architecture, folder)).read_bytes().partition(b"\n")
-    )
-    return code, json.loads(names)
+    return cache.get(key, lambda folder: _compile(project, architecture, folder))
 
 
 def _compile(project: Project, architecture: str, folder: Path) -> Path:
@@ -88,8 +94,9 @@ def _compile(project: Project, architecture: str, folder: Path) -> Path:
         flags = [f"-arch={architecture}", "-std=c++17", "-lineinfo", f"--diag-error={_MISSING_RETURN}"]
         flags += [f"-I{one}" for one in _header_folders()]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        (folder / diagnostics.LOG).write_text(log, encoding="utf-8")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             log = re.sub(r"Consider using -default-device.*", "Mark it __device__.", log)  # a cell takes no flags
             raise diagnostics.build_error(project, log, folder)
         names = {

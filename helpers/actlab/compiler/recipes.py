@@ -66,7 +66,8 @@ def for_gpu(project: Project, name: str) -> Recipe:
 
 def for_trial(project: Project, *, with_host_code: bool) -> Recipe:
     """The build for a GPU, as far as it goes without one. Its product is an empty file."""
-    units = _gpu_units(project, "trial", [f"-arch=compute_{card.CAPABILITY}"])
+    # Only the step to machine code holds a kernel to its 48 KB of shared memory.
+    units = _gpu_units(project, "trial", [f"-arch={'sm' if with_host_code else 'compute'}_{card.CAPABILITY}"])
     steps = []
     for file, (_, command) in units.items():
         if with_host_code or file.endswith(".cu"):
@@ -87,8 +88,13 @@ def _gpu_units(project: Project, name: str, flags: list[str]) -> Units:
 
 
 def for_emulator(project: Project, name: str) -> Recipe:
-    clang, kind = toolchain.host_compiler().is_clang, project.kind
-    flags: Flags = [*emulator_flags.compile_flags(clang=clang), _warning_flag(project)]
+    compiler = toolchain.host_compiler()
+    clang, kind = compiler.is_clang, project.kind
+    flags: Flags = [
+        *emulator_flags.compile_flags(clang=clang, version=compiler.major),
+        _warning_flag(project),
+        "-Wuninitialized",
+    ]
     flags += [flag for flag in nvcc.flags_of(kind) if flag.startswith(("-D", "-std"))]
     # Without the project's own flags, so that all share a precompiled header. g++ reads the text if a macro matters.
     common = list(flags)

@@ -40,6 +40,10 @@ class Compiler:
         found = re.search(r"(?<![\w.-])V?(\d+\.\d+\.\d+)", self.banner)
         return found[1] if found else "unknown"
 
+    @property
+    def major(self) -> int:
+        return int(self.version.replace("unknown", "0").partition(".")[0])
+
 
 @functools.cache
 def _probe(command: tuple[str, ...]) -> Compiler | None:

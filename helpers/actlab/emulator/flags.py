@@ -23,10 +23,10 @@ _SHIMS = {
 RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", f"-I{INCLUDE}"]
 
 
-def compile_flags(*, clang: bool) -> list[str]:
+def compile_flags(*, clang: bool, version: int) -> list[str]:
     flags = [f"-I{INCLUDE}", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", *card.DEFINES]
     # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
-    flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno"]
+    flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-fstack-protector-strong"]
     flags += [f"-D{name}={shim}" for name, shim in _SHIMS.items()]
     if not clang:
         flags.append("-ftrack-macro-expansion=0")  # an error inside a macro points at its use
@@ -46,9 +46,12 @@ def compile_flags(*, clang: bool) -> list[str]:
     if platform.machine() == "x86_64":
         flags += ["-DEMULATOR_MENDS_CONVERSIONS", "-fsanitize=float-cast-overflow"]  # see conversions.h
         flags += ["-mno-red-zone", "-ffixed-r11", "-ffixed-xmm15"]
+    flags.append("-fsanitize=alignment,bounds,object-size,shift-exponent")  # see undefined_hooks.h
+    if version >= 12:
+        flags.append("-ftrivial-auto-var-init=pattern")  # a variable without a value would often hold 0, by luck
     flags.append("--param=tsan-distinguish-volatile=1")
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1", "-fno-plt"]
 
 
 def link_flags(*, clang: bool) -> list[str]:
-    return ["-Wl,--wrap=memcpy"] if clang else []
+    return ["-Wl,--wrap=__stack_chk_fail", *(["-Wl,--wrap=memcpy"] if clang else [])]

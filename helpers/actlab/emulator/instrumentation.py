@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..common.cpp_text import Edit, head_start, partner, without_directives
 
 C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
+_KERNEL_HEAD = re.compile(r"\b__global__\b[^;{}#]*\)[\s\\]*{")
 _ITERATION = "::emulator::iteration()"
 
 
@@ -54,7 +55,7 @@ def _bulk_copies(text: str, code: str) -> Iterator[Edit]:
 
 def _kernel_entries(text: str, code: str) -> Iterator[Edit]:
     """To a host compiler a kernel is a function like any other: it has no bounds, and needs no <<< >>>."""
-    for match in re.finditer(r"\b__global__\b[^;{}#]*\)[\s\\]*{", code):
+    for match in _KERNEL_HEAD.finditer(code):
         start, most_threads = head_start(code, match.start()), "0"
         head = without_directives(code[start : match.start()]) + match[0]
         if (bounds := re.search(r"\b__launch_bounds__\s*\(", head)) and (end := partner(head, bounds.end() - 1)):
@@ -62,4 +63,13 @@ def _kernel_entries(text: str, code: str) -> Iterator[Edit]:
         yield match.end(), match.end(), f"::emulator::enter_kernel(__func__, {most_threads});"
 
 
-INSTRUMENTS = (_loops, _bulk_copies, _kernel_entries)
+def _returns(text: str, code: str) -> Iterator[Edit]:
+    """Those without a value, and those of a kernel, which may be `return helper();`."""
+    braces = (match.end() - 1 for match in _KERNEL_HEAD.finditer(code))
+    kernels = [range(brace, partner(code, brace) or brace) for brace in braces]
+    for match in re.finditer(r"\breturn\b(\s*;)?", code):
+        if match[1] or any(match.start() in body for body in kernels):
+            yield match.start(), match.start(), "for (::emulator::returning();;) "
+
+
+INSTRUMENTS = (_loops, _returns, _bulk_copies, _kernel_entries)

@@ -27,11 +27,32 @@ def span(tensor: Tensor) -> int:
     return (last + 1) * tensor.element_size()
 
 
-def poisoned_like(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+def dimensions_with_gaps(tensor: Tensor) -> tuple[tuple[int, int], ...]:
+    """Lengths and strides in bytes, the outermost first. Nothing for a tensor that is dense, or overlaps itself."""
+    if tensor.is_contiguous():
+        return ()
+    pairs = zip(tensor.stride(), tensor.shape, strict=True)
+    steps, reach, count = sorted((stride, length) for stride, length in pairs if stride and length > 1), 1, 1
+    for stride, length in steps:
+        if stride < reach:
+            return ()
+        reach, count = reach + stride * (length - 1), count * length
+    return tuple((length, stride * tensor.element_size()) for stride, length in steps[::-1]) if reach > count else ()
+
+
+def stretch_of(tensor: Tensor) -> Tensor:
+    """All memory from its first element to its last."""
+    return tensor.detach().as_strided((span(tensor) // tensor.element_size(),), (1,))
+
+
+def poisoned_like(tensor: Tensor, device: torch.device | None = None, filling: int = POISON) -> Tensor:
     """A poisoned tensor with the same shape, strides, dtype and distance from a 256-byte boundary."""
     skew = int(tensor.storage_offset()) * tensor.element_size() % 256
     size = skew + span(tensor) + 2 * REDZONE_BYTES
-    return within(torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device), tensor, skew)
+    buffer = torch.full((size,), POISON, dtype=torch.uint8, device=device or tensor.device)
+    if filling != POISON:
+        buffer[REDZONE_BYTES:-REDZONE_BYTES] = filling
+    return within(buffer, tensor, skew)
 
 
 def untouched_like(like: Tensor, skew: int = 0) -> Tensor:
@@ -53,8 +74,7 @@ def within(buffer: Tensor, like: Tensor, skew: int = 0) -> Tensor:
 
 def copy_with_redzones(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     copy = poisoned_like(tensor, device)
-    stretch = (span(tensor) // tensor.element_size(),), (1,)
-    copy.as_strided(*stretch).copy_(tensor.detach().as_strided(*stretch))
+    stretch_of(copy).copy_(stretch_of(tensor))
     return copy
 
 
@@ -106,7 +126,7 @@ class RedzoneAllocations(TorchDispatchMode):
     ) -> None:
         super().__init__()
         self._on_result, self._call_operator = on_result, call_operator
-        self.operations = 0
+        self.operations, self.filling = 0, POISON
         self.plain_cpu, self.sees_moves = MemorySpace.EITHER, True
 
     @classmethod
@@ -121,7 +141,7 @@ class RedzoneAllocations(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
-            result = result if redzones(result) else poisoned_like(result)
+            result = result if redzones(result) else poisoned_like(result, filling=self.filling)
         if isinstance(result, Tensor):
             result = self._placed(result, tree_leaves((args, kwargs)), is_a_move=func.overloadpacket is _aten.to)
         is_new = allocates or func.overloadpacket in (_aten.zeros, _aten.zeros_like, _aten.new_zeros)

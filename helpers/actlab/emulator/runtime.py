@@ -19,12 +19,18 @@ _LAUNCH_COUNTS = (
     "uses_shuffles",
     "uses_mma",
     "was_cut_short",
+    "forgets_accesses",
+    "shifts_too_far",
+    "uses_barriers",
+    "exchanges_values",
+    "overflows",
+    "underflows",
 )
 _LAUNCH = np.dtype(
     [("kernel", "S128"), ("grid", "i8", 3), ("block", "i8", 3), *((one, "i8") for one in _LAUNCH_COUNTS)]
 )
 _ARGUMENT = np.dtype([("launch", "i8"), ("kind", "i8"), ("bytes", "i8"), ("value", "V1024")])
-_ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction")
+_ACCESS_FIELDS = ("launch", "block", "thread", "region", "offset", "bytes", "is_write", "instruction", "alignment")
 _ACCESS = np.dtype([(field, "i8") for field in _ACCESS_FIELDS])
 _EVENT_FIELDS = ("launch", "thread", "offset", "bytes", "is_write", "array_bytes", "item_bytes")
 _SHARED_EVENT = np.dtype([("name", "S64"), *((field, "i8") for field in _EVENT_FIELDS)])
@@ -54,20 +60,22 @@ class _Fault(ctypes.Structure):
 class _Departure(ctypes.Structure):
     _fields_ = [
         ("barrier", _Place),
-        ("access", _Place),
+        ("exit", _Place),
         *((name, ctypes.c_int64) for name in ("launch", "block", "thread")),
     ]
 
 
+Dimensions = tuple[tuple[int, int], ...]  # length and stride in bytes, the outermost first
 Frames = tuple[tuple[str, int], ...]  # file and line, innermost call first; empty without addr2line
 
 
 @dataclass(frozen=True)
 class Departure:
-    """A thread ended after `access`, while others of its block waited at `barrier`."""
+    """A thread returned at `exit`, while others of its block waited at `barrier`."""
 
     barrier: Frames
-    access: Frames
+    exit: Frames
+    is_in_one_function: bool  # once calls are inlined
     launch: int
     block: int
     thread: int
@@ -81,11 +89,17 @@ class Launch:
     on_current_stream: bool
     steps: int  # threads, accesses and waits: a measure of work that is the same on every machine
     shared_bytes: int = 0
+    arguments: tuple[np.generic, ...] = ()  # in a sample: numbers, and plain bytes for all else
     uses_atomics: bool = False
     uses_shuffles: bool = False
     uses_mma: bool = False
     was_cut_short: bool = False  # in a sample, a thread was not followed to its end
-    arguments: tuple[np.generic, ...] = ()  # in a sample: numbers, and plain bytes for all else
+    forgets_accesses: bool = False  # it touched more than the race detector holds
+    shifts_too_far: bool = False
+    uses_barriers: bool = False
+    exchanges_values: bool = False  # a thread read what another wrote
+    overflows: bool = False  # by the processor's own flags for floating point
+    underflows: bool = False
 
 
 class Runtime:
@@ -97,7 +111,8 @@ class Runtime:
         self._library.emulator_try_launch.restype = ctypes.c_char_p
         self._library.emulator_take_printed.restype = ctypes.c_char_p
         self._library.emulator_fill.argtypes = [ctypes.c_size_t] * 4
-        self._library.emulator_add_tensor.argtypes = [*[ctypes.c_size_t] * 4, ctypes.c_char_p, ctypes.c_int]
+        size, pointer = ctypes.c_size_t, ctypes.c_void_p
+        self._library.emulator_add_tensor.argtypes = [*[size] * 4, ctypes.c_char_p, ctypes.c_int, pointer, size]
 
     def configure(self, settings: Settings) -> None:
         """Also forgets the tensors, launches, accesses and fault of the last call."""
@@ -108,8 +123,11 @@ class Runtime:
         """In a sample, this memory reads as `values`, over and over."""
         self._library.emulator_fill(start, size, values.ctypes.data, values.nbytes)
 
-    def add_tensor(self, name: str, start: int, size: int, item_size: int, margin: int, space: int) -> None:
-        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), space)
+    def add_tensor(
+        self, name: str, start: int, size: int, item_size: int, margin: int, space: int, gaps: Dimensions
+    ) -> None:
+        numbers = (ctypes.c_size_t * (2 * len(gaps)))(*(number for pair in gaps for number in pair))
+        self._library.emulator_add_tensor(start, size, item_size, margin, name.encode(), space, numbers, len(gaps))
 
     def launch(
         self, name: str, run_thread: Any, arguments: bytes, grid: Sequence[int], block: Sequence[int], shared_bytes: int
@@ -127,16 +145,13 @@ class Runtime:
                 tuple(map(int, grid)),
                 tuple(map(int, block)),
                 bool(stream),
-                int(steps),
-                int(shared),
-                bool(atomics),
-                bool(shuffles),
-                bool(mma),
-                bool(cut),
+                steps,
+                shared,
                 tuple(map(_argument, arguments[arguments["launch"] == number])),
+                *map(bool, flags),
             )
-            for number, (kernel, grid, block, stream, steps, shared, atomics, shuffles, mma, cut) in enumerate(
-                self._records(self._library.emulator_launches, _LAUNCH)
+            for number, (kernel, grid, block, stream, steps, shared, *flags) in enumerate(
+                self._records(self._library.emulator_launches, _LAUNCH).tolist()
             )
         ]
 
@@ -161,7 +176,11 @@ class Runtime:
     def departures(self) -> list[Departure]:
         count = ctypes.c_int64()
         return [
-            Departure(_frames(one.barrier), _frames(one.access), one.launch, one.block, one.thread)
+            Departure(
+                *(_frames(one.barrier), _frames(one.exit)),
+                _function(one.barrier.library, one.barrier.offset) == _function(one.exit.library, one.exit.offset),
+                *(one.launch, one.block, one.thread),
+            )
             for one in self._library.emulator_departures(ctypes.byref(count))[: count.value]
         ]
 
@@ -186,28 +205,36 @@ def _argument(record: np.void) -> np.generic:
     return np.frombuffer(record["value"].tobytes()[:size], f"{chr(record['kind'])}{size}")[0]
 
 
-@functools.lru_cache(maxsize=1024)
 def function_at(instruction: int) -> str | None:
     """The mangled name of the function, not an inlined one, that holds an access's instruction."""
+    return _function(*_in_its_library(instruction))
+
+
+def frames_at(instruction: int) -> Frames:
+    return _frames(_Place(*_in_its_library(instruction)))
+
+
+def _in_its_library(instruction: int) -> tuple[bytes | None, int]:
     found: Any = (ctypes.c_void_p * 4)()  # a Dl_info, which starts with the library's path and its address
-    if not (addr2line := shutil.which("addr2line")) or not ctypes.CDLL(None).dladdr(
-        ctypes.c_void_p(instruction), found
-    ):
-        return None
-    command: list[str | bytes] = [addr2line, "-fi", "-e", ctypes.string_at(found[0]), hex(instruction - found[1] - 1)]
-    lines = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()
+    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(instruction), found):
+        return None, 0
+    return ctypes.string_at(found[0]), instruction - found[1] - 1
+
+
+def _function(library: bytes | None, offset: int) -> str | None:
+    lines = _look_up(library, offset)
     return lines[-2] if len(lines) > 1 else None
 
 
 def _frames(place: _Place) -> Frames:
-    return _look_up(place.library, place.offset) if place.library else ()
+    places = [line.split(" (discriminator")[0].rpartition(":") for line in _look_up(place.library, place.offset)[1::2]]
+    return tuple((file, int(line)) for file, _, line in places if line.isdigit())
 
 
 @functools.lru_cache(maxsize=1024)
-def _look_up(library: bytes, offset: int) -> Frames:
-    if not (addr2line := shutil.which("addr2line")):
-        return ()
-    command: list[str | bytes] = [addr2line, "--inlines", "--basenames", "-e", library, hex(offset)]
-    lines = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()
-    places = [line.split(" (discriminator")[0].rpartition(":") for line in lines]
-    return tuple((file, int(line)) for file, _, line in places if line.isdigit())
+def _look_up(library: bytes | None, offset: int) -> list[str]:
+    """A function's name and then a place in it, for each call that was inlined there."""
+    if not library or not (addr2line := shutil.which("addr2line")):
+        return []
+    command: list[str | bytes] = [addr2line, "--functions", "--inlines", "--basenames", "-e", library, hex(offset)]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.splitlines()

@@ -18,8 +18,8 @@ from torch.utils._pytree import tree_leaves
 from ..common.errors import Interrupted, KernelError
 from .memory_spaces import MemorySpace, is_on_host, mark, space_of
 from .placeholders import Placeholders, placeholder_behind
-from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span, take_as_output
-from .runtime import Frames, Launch, Runtime, Settings
+from .redzones import REDZONE_BYTES, RedzoneAllocations, dimensions_with_gaps, redzones, span, take_as_output
+from .runtime import Departure, Dimensions, Frames, Launch, Runtime, Settings
 
 Quote = Callable[[str, int], str | None]
 
@@ -33,6 +33,7 @@ class Region:
     size: int
     item_size: int
     is_output: bool  # allocated during the call, for the kernels to fill
+    gaps: Dimensions = ()
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,12 @@ class _Regions:
 
     def add(self, region: Region, space: MemorySpace, margin: int = 0) -> None:
         self.known.append(region)
-        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin, space)
+        self._runtime.add_tensor(region.name, region.start, region.size, region.item_size, margin, space, region.gaps)
 
     def add_tensor(self, name: str, tensor: Tensor, space: MemorySpace, *, is_output: bool = False) -> Region:
-        region = Region(name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output)
+        region = Region(
+            name, tensor.data_ptr(), span(tensor), tensor.element_size(), is_output, dimensions_with_gaps(tensor)
+        )
         self.add(region, space, REDZONE_BYTES if redzones(tensor) else 0)
         if placeholder := placeholder_behind(tensor):
             self._runtime.fill(placeholder.start, placeholder.size, placeholder.values)
@@ -142,7 +145,10 @@ class _Regions:
                     space = MemorySpace.HOST_ARGUMENT if is_on_host(tensor) else space_of(tensor)
                     self.add_tensor(name, tensor, space, is_output=take_as_output(tensor))
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
+        views = [one for one in self.known if one.gaps]
         for _, region in _kept:
+            if any(0 <= view.start - region.start < region.size for view in views):
+                continue  # it would excuse a write to the view's gaps
             self.add(
                 Region("an earlier result", region.start, region.size, region.item_size, False), MemorySpace.EITHER
             )
@@ -192,6 +198,7 @@ def call_checked(
                 raise
             message = runtime.unthrown_fault() or str(error).splitlines()[0]
             fault = KernelError(_with_lines(message, runtime.fault_places(), quote), kind)
+            fault = _skipped_barrier(runtime, quote) or fault
         finally:
             shared = runtime.shared_events() if session.traces_shared else None
             session.calls.append(Call(regions.known, runtime.launches(), runtime.accesses(), extension, shared))
@@ -236,14 +243,19 @@ def _with_lines(message: str, places: Iterable[Frames], quote: Quote) -> str:
 
 def _skipped_barrier(runtime: Runtime, quote: Quote) -> KernelError | None:
     """A thread may return before a barrier, but not go on to the lines after it."""
-    for one in runtime.departures():
-        pairs = zip(reversed(one.barrier), reversed(one.access), strict=False)
-        barrier, access = next((pair for pair in pairs if pair[0] != pair[1]), (("", 0), ("", 0)))
-        if barrier[0] == access[0] and barrier[1] < access[1]:
-            message = (
-                f"in {runtime.launches()[one.launch].kernel}, block {one.block}, thread {one.thread} skipped a "
-                "__syncthreads() at which other threads wait, and went on. All threads of a block must come to it: "
-                "move it out of the branch."
-            )
-            return KernelError(_with_lines(message, (one.barrier, one.access), quote), "deadlock")
+    for one in filter(_went_round, runtime.departures()):
+        message = (
+            f"in {runtime.launches()[one.launch].kernel}, block {one.block}, thread {one.thread} skipped a "
+            "__syncthreads() at which other threads wait. All threads of a block must come to it."
+        )
+        return KernelError(_with_lines(message, (one.barrier, one.exit), quote), "deadlock")
     return None
+
+
+def _went_round(one: Departure) -> bool:
+    """Whether the return stands after the barrier, or only ends a helper that was called before it."""
+    calls = one.exit[:0:-1]  # the outermost first, down to the line of the return
+    for depth, (barrier, call) in enumerate(zip(reversed(one.barrier), calls, strict=False), 1):
+        if barrier != call:
+            return one.is_in_one_function and (depth < len(calls) or barrier[1] < call[1])
+    return False

@@ -118,7 +118,7 @@ class Replay:
                 before = len(self.results.estimates)
                 try:
                     if name in reasons:
-                        self._require_right(function, kind, dtype, shapes[0])
+                        self._require_right(name, function, kind, dtype, shapes[0])
                     for workload in workloads:
                         call = workload.eager() if name == EAGER else workload.bind(function)
                         self._keep(name, workload, estimate_call(call, (), {}, self._card))
@@ -139,7 +139,9 @@ class Replay:
                 Estimated(kind.name, dtype_name(dtype), one.shape, COPY, one.bytes_moved, _rounded(ms), "bytes", None)
             )
 
-    def _require_right(self, contender: Contender, kind: type[Forward], dtype: torch.dtype, shape: Shape) -> None:
+    def _require_right(
+        self, name: str, contender: Contender, kind: type[Forward], dtype: torch.dtype, shape: Shape
+    ) -> None:
         signature = self._signed.signature
         assert signature
         if signature.is_resizable:
@@ -148,8 +150,10 @@ class Replay:
         small = kind(self._signed, shape, dtype, "cpu")
         with Session(is_quiet=True):
             output = small.bind(contender)()
-        if not small.compare(output, judge=True).agrees:
+        if not (comparison := small.compare(output, judge=True)).agrees:
             raise ValueError("its result is wrong, and actlab.check says where.")
+        if comparison.is_approximate:
+            self._note(comparison.remark(name, dtype_name(dtype)))
 
     def _keep(self, name: str, workload: Forward, guess: Estimate) -> None:
         if guess.is_partial:

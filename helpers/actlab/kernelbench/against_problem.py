@@ -103,6 +103,6 @@ class AgainstProblem:
         if sized is self._sized:
             return False
         problem = solution_file.problem_at(model_class, self._file, sized, self._device)
-        check, there = Check(Report("", "")), Runner(problem, self._device, runner.isolation)
+        check, there = Check(Report("", "")), Runner(problem, self._device, runner.isolation, runner.tolerance)
         check.run(ON_ORDINARY_VALUES[-1], there)
         return not any(one.level == WRONG for one in check.report.findings)

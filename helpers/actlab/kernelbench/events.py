@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checking.agreement import USUAL_ERROR
 from ..checking.check import Check
 
 # The step before the probes, and those after them.
@@ -17,6 +18,7 @@ class Job:
     steps: list[str]
     check: Check
     at_full_size: bool = False
+    tolerance: float = USUAL_ERROR
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
+from ..checking.agreement import USUAL_ERROR
 from ..checking.report import Report
 from ..common.files import write_atomically
 from ..compiler import cache, recipes, toolchain
@@ -26,14 +27,16 @@ class Judged:
     was_remembered: bool = False
 
 
-def judge_all(pairs: Sequence[Pair], workers: Workers, time_limit: float) -> Iterator[Judged]:
+def judge_all(
+    pairs: Sequence[Pair], workers: Workers, time_limit: float, tolerance: float = USUAL_ERROR
+) -> Iterator[Judged]:
     """In the order in which they end."""
-    setting = _judge_version(), time_limit
+    setting = _judge_version(), time_limit, tolerance
     with ThreadPool(workers.jobs) as pool:  # its threads do not hold up an interrupt
         yield from pool.imap_unordered(functools.partial(_judge, setting=setting, workers=workers), pairs)
 
 
-def _judge(pair: Pair, setting: tuple[str, float], workers: Workers) -> Judged:
+def _judge(pair: Pair, setting: tuple[str, float, float], workers: Workers) -> Judged:
     if pair.problem is None:
         return Judged(pair, Report(str(pair.solution), "", unjudged=pair.why_not))
     try:
@@ -45,7 +48,7 @@ def _judge(pair: Pair, setting: tuple[str, float], workers: Workers) -> Judged:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         document = json.loads(note.read_bytes()) | {"candidate": str(pair.solution), "reference": pair.problem.name}
         return Judged(pair, Report.from_dict(document), was_remembered=True)
-    verdict = judge(pair.solution, None, pair.problem, setting[1], workers, None)
+    verdict = judge(pair.solution, None, pair.problem, setting[1], workers, None, setting[2])
     if not verdict.lacked_something:
         with contextlib.suppress(OSError):
             write_atomically(note, json.dumps(verdict.report.to_dict()).encode())

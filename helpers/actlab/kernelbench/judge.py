@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checking.agreement import USUAL_ERROR
 from ..checking.call_probes import AT_FULL_SHAPE
 from ..checking.check import PROBES, Check
 from ..checking.report import WRONG, Report
@@ -26,11 +27,17 @@ class Verdict:
 
 
 def judge(
-    file: Path, task: str | None, reference: Path | None, time_limit: float, workers: Workers, progress: Progress | None
+    file: Path,
+    task: str | None,
+    reference: Path | None,
+    time_limit: float,
+    workers: Workers,
+    progress: Progress | None,
+    tolerance: float = USUAL_ERROR,
 ) -> Verdict:
     def job(steps: list[str], at_full_size: bool = False) -> Job:
         check = Check(Report(str(file), task or (reference.name if reference else "")))
-        return Job(file.resolve(), task, reference and reference.resolve(), steps, check, at_full_size)
+        return Job(file.resolve(), task, reference and reference.resolve(), steps, check, at_full_size, tolerance)
 
     first = job([*PROBES, SIZES, OWN_TEST, SPEED])
     if cause := why_not_python(file):
@@ -61,6 +68,16 @@ def with_full_size(small: Report, full: Report, shapes: str) -> Report:
         sizes = f"Judged at the full size, on inputs of {shapes}. It fails at smaller sizes{' too' * (not full.ok)}."
     timed = full if full.speed or not full.ok else small
     passes = small.passes_kernelbench if full.passes_kernelbench is None else full.passes_kernelbench
+    constants = [one for one in full.never_varied if not small.ok or one in small.never_varied]
     return Report(
-        small.candidate, small.reference, findings, not_tried, None, timed.speed, timed.speedup, sizes, passes
+        small.candidate,
+        small.reference,
+        findings,
+        not_tried,
+        None,
+        timed.speed,
+        timed.speedup,
+        sizes,
+        passes,
+        constants,
     )

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import assert_never
 
-from ..checking.causes import CAUSES
 from ..checking.check import ON_ORDINARY_VALUES, PROBES
 from ..checking.failure import Failure
 from ..checking.report import WRONG, Finding, Report
@@ -117,10 +116,10 @@ class Watcher:
         elif now.step == SIZES:
             pass  # it crashes at another size too, which confirms its findings
         elif now.step in PROBES and not now.is_building:
-            self._check.add(now.step, PROBES[now.step].finding(Failure(now.input, message, "crash")))
+            self._check.add(now.step, PROBES[now.step].finding(Failure(now.input, message, "crash"), is_posed=True))
         else:
             during = "timing" if now.step == SPEED else "loading"
-            self._check.report.findings.append(Finding(WRONG, "crash", f"While {during}: {message}", CAUSES["crash"]))
+            self._check.report.findings.append(Finding(WRONG, "crash", f"While {during}: {message}", ""))
         self._give_up(now)
 
     def _give_up(self, now: _Whereabouts) -> None:

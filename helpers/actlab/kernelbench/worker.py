@@ -14,8 +14,7 @@ from typing import Any
 import torch
 
 from .. import tasks
-from ..checking.agreement import Unjudgeable
-from ..checking.causes import CAUSES
+from ..checking.agreement import Tolerance, Unjudgeable
 from ..checking.gpu_errors import other_gpu_library
 from ..checking.problem import Problem
 from ..checking.report import WRONG, Finding
@@ -133,7 +132,7 @@ class Worker:
         isolation = Isolation(
             lambda line: self._tell(Trying(line)), self._builder.call_operator, self._builder.launch_switch
         )
-        return Runner(problem, self._device, isolation)
+        return Runner(problem, self._device, isolation, Tolerance.allowing(self._job.tolerance))
 
     def _read_problem(self, path: Path) -> AgainstProblem:
         with self._off_the_clock():
@@ -168,7 +167,7 @@ class Worker:
             if isinstance(error, UnsupportedError):
                 self._report.unjudged = str(error)
             else:
-                self._report.findings = [Finding(WRONG, "build", str(error), CAUSES["build"])]
+                self._report.findings = [Finding(WRONG, "build", str(error), "")]
         return bool(self._builder.errors)
 
     def _note_load_error(self, error: BaseException, path: Path) -> None:
@@ -187,7 +186,7 @@ class Worker:
             message = (
                 str(error) if isinstance(error, BuildError) else f"It raised {type(error).__name__}{place}: {error}"
             )
-            finding = Finding(WRONG, "build", message, "The file fails before any kernel can run.")
+            finding = Finding(WRONG, "build", message, "")
             if self._against and self._model_class:  # its constructor may insist on the full size
                 refusal = dataclasses.replace(finding, kind="raises", message=f"{type(error).__name__}: {error}")
                 self._report.unjudged = self._against.why_shrinking_explains(refusal, path, self._model_class, None)
@@ -211,7 +210,7 @@ class Worker:
         self._report.speed = repr(sweep.results).splitlines()
         self._report.speedup = speedup_in(sweep.results)
         if YOURS in sweep.wrong:
-            cause = "It is right on the checker's inputs, but not at this size or when called in a tight loop."
+            cause = "It is right on the checker's smaller inputs."
             self._report.findings.append(Finding(WRONG, "timed-output", sweep.wrong[YOURS], cause))
         return True
 

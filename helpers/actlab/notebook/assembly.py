@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import with_short_errors
-from ..compiler import nvcc, nvrtc, toolchain
+from ..compiler import toolchain
 from ..compiler.parameters import demangled
-from ..compiler.project import Kind, of_file
+from ..compiler.project import of_file
+from ..compiler.ptx import assembly_of
 from ..course import location
-from ..emulator import card
 from ..operators.kernel import Kernel
 from ..operators.loaded import LoadedOperator
 from .excerpts import Excerpt
@@ -29,11 +29,7 @@ def ptx(file: Any, kernel: str | None = None, matching: str = "") -> Excerpt:
     else:
         raise TypeError(f"expected a file's name, or a kernel or operator from a cell or actlab.load, got {file!r}")
     title = f"PTX of {kernel or getattr(file, '__name__', project.name)}" + (" (some lines)" if matching else "")
-    if project.kind is Kind.KERNELS and nvrtc.version():
-        assembly = nvrtc.compile_for(project, f"compute_{card.CAPABILITY}")[0].decode()
-    elif toolchain.find_nvcc():
-        assembly = nvcc.ptx(project.sources[0])
-    else:
+    if (assembly := assembly_of(project)) is None:
         return Excerpt(title, f"// This needs nvcc, but no GPU: {toolchain.install_nvcc_command()}", "text")
     entry = _entry(assembly, kernel, file if isinstance(file, LoadedOperator) else None, project.name)
     lines = [" ".join(line.split()) for line in entry.splitlines() if re.search(matching, line)]

@@ -13,10 +13,11 @@ from typing import Any
 import torch
 
 from .. import tasks
+from ..checking.agreement import USUAL_ERROR, Tolerance
 from ..checking.check import WITH_OPTIONAL_PROBES, check_on
 from ..checking.methods import METHODS, objection
 from ..checking.problem import problem_for, task_signature
-from ..checking.report import explanation, html_block
+from ..checking.report import WRONG, explanation, html_block, never_varied
 from ..checking.runner import Runner
 from ..common.errors import Declined, with_short_errors
 from ..compiler import toolchain
@@ -34,6 +35,9 @@ _MEANINGS = {"gradient": ["gradient", "kinks"], "race": []}  # every run on the 
 class Verdict:
     solved: bool
     text: str
+
+    def __bool__(self) -> bool:
+        return self.solved
 
     @property
     def _heading(self) -> str:
@@ -61,15 +65,16 @@ def exercise(
     method: str | Sequence[str] = (),
     settings: Sequence[Mapping[str, Any]] = (),
     speed: float | None = None,
+    tolerance: float = USUAL_ERROR,
 ) -> Verdict:
     """Tries `answer` on ordinary values and on many sizes, and names the first input that goes wrong.
 
-    `example` is as for `actlab.check`; `row_arguments` names tensors after x with one value a column instead.
-    `also` adds checks, such as "near-zero". `method` is how its kernel must work, such as "vectors". With `settings`,
-    answer and reference get each of those sets of keywords in turn. `speed` is the fraction of a copy's that its
-    estimate must reach.
+    `example` and `tolerance` are as for `actlab.check`; `row_arguments` names tensors after x with one value a column
+    instead. `also` adds checks, such as "near-zero". `method` is how its kernel must work, such as "vectors". With
+    `settings`, answer and reference get each of those sets of keywords in turn. `speed` is the fraction of a copy's
+    that its estimate must reach. The verdict is true if the exercise is solved.
     """
-    probes = ["values", "sizes", *(probe for name in also for probe in _MEANINGS.get(name, [name]))]
+    probes = ["values", "sizes", "lengths", *(probe for name in also for probe in _MEANINGS.get(name, [name]))]
     methods = [method] if isinstance(method, str) else list(method)
     for what, names, known in (("check", probes, WITH_OPTIONAL_PROBES), ("method", methods, METHODS)):
         if unknown := [name for name in names if name not in known]:
@@ -78,17 +83,20 @@ def exercise(
         raise ValueError(f"expected speed to be a fraction of a copy's, above 0 and at most 1, got {speed!r}")
     if not (isinstance(settings, Sequence) and all(isinstance(one, Mapping) for one in settings)):
         raise TypeError(f'expected settings such as [{{"limit": 2}}, {{"limit": 0.5}}], got {settings!r}')
+    Tolerance.allowing(tolerance)
     task = tasks.resolve(reference)
     if name := _undefined_name(answer):
         return Verdict(False, f"Nothing is called {name} yet: write it in the %%cuda cell, and run that cell.")
-    attempts = [_Attempt(answer, task, example, row_arguments).with_keywords(one) for one in settings or [{}]]
+    attempts = [
+        _Attempt(answer, task, example, row_arguments, tolerance).with_keywords(one) for one in settings or [{}]
+    ]
     for attempt, keywords in zip(attempts, settings or [{}], strict=True):
         if fault := attempt.first_fault(probes, methods):
             given = ", ".join(f"{name} = {value!r}" for name, value in keywords.items())
             return Verdict(False, f"With {given}: {fault}" if given else fault)
-    if speed is None:
-        return Verdict(True, "It matches the reference on every input tried.")
-    return _by_estimate(attempts[0].answer, attempts[0].signed_task, speed)
+    verdict = Verdict(True, "It matches the reference on every input tried.")
+    verdict = verdict if speed is None else _by_estimate(attempts[0].answer, attempts[0].signed_task, speed)
+    return Verdict(True, "\n".join([verdict.text, *attempts[0].caveats])) if verdict else verdict
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,8 @@ class _Attempt:
     task: tasks.Task
     example: Any
     row_arguments: Sequence[str]
+    tolerance: float
+    caveats: list[str] = dataclasses.field(default_factory=list, init=False)  # of an answer that is right
 
     def with_keywords(self, keywords: Mapping[str, Any]) -> "_Attempt":
         if not keywords:
@@ -111,16 +121,20 @@ class _Attempt:
         return dataclasses.replace(self.task, signature=signature)
 
     def first_fault(self, probes: list[str], methods: list[str]) -> str | None:
-        last = ["nvcc"] if toolchain.device() == _CPU else []
+        last = ["nvcc", "limits"] if toolchain.device() == _CPU else []
         for device in dict.fromkeys([_CPU, toolchain.device()]):
-            report = check_on(device, self.answer, self.task, [*probes, *last], self.example, self.row_arguments)
+            report = check_on(
+                device, self.answer, self.task, [*probes, *last], self.example, self.row_arguments, self.tolerance
+            )
             if report.findings:
-                return explanation(report.findings[0])
+                return explanation(min(report.findings, key=lambda one: one.level != WRONG))
+            self.caveats[:] = [never_varied(report.never_varied)] * bool(report.never_varied)
+            self.caveats.extend([f"Not tried here: {'; '.join(report.not_tried)}."] * bool(report.not_tried))
             if report.unjudged and device == toolchain.device():
                 return f"It could not be judged: {report.unjudged}"
             if device == _CPU and not report.unjudged:
                 problem = problem_for(self.answer, self.task, _CPU, self.example, self.row_arguments)
-                if lack := objection(Runner(problem, _CPU), methods):
+                if lack := objection(Runner(problem, _CPU, None, Tolerance.allowing(self.tolerance)), methods):
                     return f"It is right, but {lack}"
         return None
 

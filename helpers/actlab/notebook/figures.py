@@ -1,16 +1,21 @@
 """A lesson's own figures, in the course's style."""
 
+import os
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from ..checking.trace import Trace
 from ..common.errors import with_short_errors
 from ..common.shell import is_being_recorded
+from ..estimating.estimate import Estimate
 from ..plots import style
 from ..plots.export import save_figure
+from ..timing.results import Results
 
 
 def new_figure(title: str, xlabel: str, ylabel: str, caption: str = "") -> tuple[style.Figure, Axes]:
@@ -23,11 +28,20 @@ def new_figure(title: str, xlabel: str, ylabel: str, caption: str = "") -> tuple
 
 
 @with_short_errors
-def save_figures(folder: str | Path | None, **figures: style.Figure) -> None:
-    """Saves each figure under its keyword as PNG, SVG and PDF. With no folder, does nothing."""
+def save_figures(folder: str | Path | None, **figures: Any) -> None:
+    """Saves each figure, trace or estimate under its keyword as PNG, SVG and PDF. With no folder, does nothing."""
+    if not isinstance(folder, str | os.PathLike | None):
+        raise TypeError(
+            f'expected a folder and then figures, as in ("figures", name=figure); got {type(folder).__name__}'
+        )
+    for name, one in figures.items():
+        if not isinstance(one, Figure | Trace | Estimate):
+            cure = ": draw it with actlab.plot_speedup" * isinstance(one, Results)
+            raise TypeError(f"expected {name} to be a figure, a trace or an estimate, got {type(one).__name__}{cure}")
     if folder is None:
         return
-    for name, figure in figures.items():
+    for name, one in figures.items():
+        figure = one if isinstance(one, Figure) else cast(Any, one).plot()
         print("Saved", ", ".join(map(str, save_figure(figure, Path(folder).expanduser() / name))))
 
 

@@ -1,5 +1,6 @@
 """The %%cuda cell: CUDA source in, callables in the notebook out."""
 
+import ast
 import re
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from ..operators.loaded import LoadedOperator
 
 # It takes the place of the line that holds %%cuda, so line numbers are those that the editor shows.
 _FIRST_LINE = '#include "elementwise.cuh"\n'
+_MISPLACED = "(not on the first line)"
 
 
 def build_cell(cell: str) -> dict[str, Any]:
@@ -87,13 +89,31 @@ class _Cells:
         self._defined[self._running] = members
 
 
+def _with_the_magic_first(lines: list[str]) -> list[str]:
+    """IPython takes a cell magic from the first line alone. Comments above it become blank lines below it."""
+    place = next((place for place, line in enumerate(lines) if line.rstrip() == "%%cuda"), 0)
+    above = [line for line in lines[:place] if line.strip() and not line.lstrip().startswith(("#", "//"))]
+    if not place or not any(map(str.strip, lines[:place])):
+        return lines
+    if not above and not any(re.match(r"\s*#(include|define|if|pragma)", line) for line in lines[:place]):
+        return [lines[place], *["\n"] * place, *lines[place + 1 :]]
+    try:
+        ast.parse("".join(above))
+    except SyntaxError:
+        return lines  # it may be inside a string, or in another magic's cell
+    return [f"get_ipython().run_cell_magic('cuda', {_MISPLACED!r}, ' ')\n"]
+
+
 def register(shell: Any) -> None:
     cells = _Cells(shell)
 
     @with_short_errors
     def cuda(line: str, cell: str) -> None:
         """Builds the cell as CUDA C++, and defines each of its operators, or else its kernels, under its own name."""
+        if line == _MISPLACED:
+            raise ValueError("%%cuda must be the first line of its cell: move C++ below it, and Python to another cell")
         cells.run(line, cell)
 
+    shell.input_transformers_cleanup.append(_with_the_magic_first)
     shell.events.register("pre_run_cell", cells.note_running)
     shell.register_magic_function(cuda, "cell", "cuda")

@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 
 from . import shapes
 from .definition import Definition, bind, is_tensor
-from .gradients import as_tuple
+from .gradients import as_tuple, if_zero
 
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
@@ -20,6 +20,15 @@ _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 @functools.cache
 def _library(namespace: str) -> torch.library.Library:
     return torch.library.Library(namespace, "FRAGMENT")  # its operators last as long as it does
+
+
+@functools.cache
+def _if_zero() -> OpOverload:
+    library = _library("actlab")
+    library.define("if_zero(Tensor left_out, Tensor gradient, str reason) -> Tensor", tags=_TAGS)
+    library.impl("if_zero", if_zero, "CompositeExplicitAutograd")
+    torch.library.register_fake("actlab::if_zero", lambda left_out, gradient, reason: gradient.clone(), lib=library)
+    return torch.ops.actlab.if_zero.default
 
 
 def register(namespace: str, definition: Definition, before_fake: Callable[[], None]) -> OpOverload:
@@ -50,7 +59,7 @@ def register(namespace: str, definition: Definition, before_fake: Callable[[], N
         with torch._C._AutoDispatchBelowAutograd():
             return call(*arguments)
 
-    traced = dataclasses.replace(rule, forward=below_autograd)
+    traced = dataclasses.replace(rule, forward=below_autograd, if_zero=_if_zero())
     if rule.with_signs:
         signs = define("_with_signs", (schema.arguments, _tensors(2)), rule.with_signs, shapes.with_signs)
         traced = dataclasses.replace(traced, with_signs=by_position(schema, signs))

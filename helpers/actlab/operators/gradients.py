@@ -14,6 +14,13 @@ from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_gr
 from torch.autograd import forward_ad
 
 
+def if_zero(left_out: Tensor, gradient: Tensor, reason: str) -> Tensor:
+    """Hands `gradient` on, so that a compiled graph keeps the check."""
+    if left_out.any():
+        raise NotImplementedError(reason)
+    return gradient.clone()
+
+
 @dataclass(frozen=True)
 class Rule:
     """What an operator saves, and how its gradients are computed."""
@@ -27,6 +34,7 @@ class Rule:
     # Backward is then made of PyTorch's operators, and takes which gradients are needed in place of the strides.
     is_composite: bool = False
     saves_result: bool = False  # in place of x
+    if_zero: Callable[[Tensor, Tensor, str], Tensor] = if_zero  # for a gradient that backward does not take
 
     def __call__(self, *arguments: Any) -> Any:
         return Differentiable.apply(self, *arguments) if needs_gradients(*arguments) else self.forward(*arguments)
@@ -107,12 +115,32 @@ class Differentiable(torch.autograd.Function):
         results = as_tuple(result)
         ctx.rule = rule
         ctx.strides = [step for one in results[: rule.incoming] if isinstance(one, Tensor) for step in one.stride()]
-        ctx.mark_non_differentiable(*(one for one in results[rule.incoming :] if isinstance(one, Tensor)))
+        if len(results) > rule.incoming:
+            ctx.set_materialize_grads(False)  # so that a result which the loss does not use costs nothing
+            ctx.zeros = [(one.shape, one.dtype, one.device) for one in results[: rule.incoming]]
         return result
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *gradients_from(ctx, ctx.needs_input_grad[1:], *incoming)
+        taken = _those_taken(ctx, incoming) if len(incoming) > ctx.rule.incoming else incoming
+        return None, *gradients_from(ctx, ctx.needs_input_grad[1:], *taken)
+
+
+def _those_taken(ctx: Any, incoming: Sequence[Tensor | None]) -> list[Tensor]:
+    """Of an operator whose backward leaves out the last results' gradients, which must then be zero."""
+    rule = ctx.rule
+    first, *others = (
+        torch.zeros(shape, dtype=dtype, device=device) if one is None else one
+        for one, (shape, dtype, device) in zip(incoming, ctx.zeros, strict=False)
+    )
+    for number, left_out in enumerate(incoming[rule.incoming :], rule.incoming + 1):
+        if left_out is not None:
+            reason = (
+                f"the loss depends on result {number} of {rule.name}, and {rule.name}_backward takes no gradient for "
+                "that one: give it one, or detach the result"
+            )
+            first = rule.if_zero(left_out, first, reason)
+    return [first, *others]
 
 
 def gradients_from(ctx: Any, needed: tuple[bool, ...], *incoming: Tensor) -> tuple[Tensor | None, ...]:

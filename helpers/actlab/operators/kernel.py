@@ -17,7 +17,7 @@ from ..compiler.extension import DRY_RUN_LIMIT, Extension
 from ..compiler.kernels import BuiltKernel, Configuration, Size
 from ..compiler.project import Target
 from ..emulator.session import current_session
-from . import kernel_arguments
+from . import kernel_arguments, untracked
 
 
 class Kernel:
@@ -51,6 +51,7 @@ class Kernel:
             cure = "Make it a __device__ function, and call that from a plain __global__ one for each type"
             cure = cure if obstacle == "a template" else "Give each kernel a name of its own"
             raise TypeError(f"{self.__name__} is {obstacle}, so Python cannot tell which one to launch. {cure}.")
+        untracked.refuse_tracers(f"a launch of {self.__name__}")
         how, session = _configuration(self.__name__, configuration), current_session()
         args, kwargs = session.arguments(args, kwargs) if session else (args, kwargs)
         first = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)), None)
@@ -70,6 +71,8 @@ class Kernel:
         # Autograd then notices if a tensor that it saved has changed.
         written = [value for one, value in pairs if one.is_writable and value is not None]
         torch.autograd.graph.increment_version(written)
+        for tensor in written if (sources := untracked.needing_gradients(values)) else ():
+            untracked.refuse_backward(f"a launch of {self.__name__}", tensor, sources)
 
 
 def _configuration(name: str, given: Any) -> Configuration:

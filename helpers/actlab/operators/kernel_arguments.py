@@ -1,5 +1,6 @@
 """Holds a launch's arguments to the kernel's parameters, and lays them out as the kernel reads them."""
 
+import itertools
 import math
 import numbers
 import struct
@@ -40,7 +41,22 @@ def pack(kernel: str, parameters: Sequence[Parameter], values: Sequence[Any], de
             slots.append(_address(one, value, device) if one.is_pointer else _number(one, value))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{kernel}: {one.name} ({one.type}) {error}") from None
+    _require_one_layout(kernel, parameters, values)
     return b"".join(slot.ljust(ARGUMENT_BYTES, b"\0") for slot in slots)
+
+
+def _require_one_layout(kernel: str, parameters: Sequence[Parameter], values: Sequence[Any]) -> None:
+    tensors = [(one.name, value) for one, value in zip(parameters, values, strict=True) if isinstance(value, Tensor)]
+    if all(tensor.is_contiguous() for _, tensor in tensors):
+        return
+    for (name, tensor), (other_name, other) in itertools.combinations(tensors, 2):
+        steps = zip(tensor.shape, tensor.stride(), other.stride(), strict=False)
+        if tensor.shape == other.shape and tensor.numel() and any(length > 1 and a != b for length, a, b in steps):
+            raise ValueError(
+                f"{kernel}: {name} and {other_name} have one shape, {tuple(tensor.shape)}, but lie in memory in "
+                f"different orders (strides {tensor.stride()} and {other.stride()}). A kernel sees only memory, so "
+                f"{name}[i] and {other_name}[i] would be different elements: make both contiguous"
+            )
 
 
 def _name(dtype: object) -> str:

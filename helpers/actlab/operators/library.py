@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..common.errors import BuildError, with_short_errors
 from ..compiler import declarations, loader, toolchain
+from ..compiler.errors import diagnostics
 from ..compiler.extension import BuiltFunction, Extension
 from ..compiler.project import Kind, Project, Target, of_file
 from ..course import copies, location
-from . import shapes
+from . import shapes, untracked
 from .definition import Definition, define
 from .in_place import InPlace, offers_in_place
 from .kernel import Kernel
@@ -57,6 +59,8 @@ def library_for(project: Project, device: torch.device | None = None, *, checked
             '  ACTLAB_OPERATOR(my_function, "(Tensor x) -> Tensor")\n'
             "Or keep only the kernels, with no host code, and launch them from Python."
         )
+    if project.kind is not Kind.SOLUTION:
+        diagnostics.warn_of_unset_variables(project, built.log)
     key = project, extension.checked
     if key not in _libraries:
         _libraries[key] = Library(extension, _members(extension, built))
@@ -181,4 +185,16 @@ class ModuleFunction(_Member, BuiltFunction):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*args, **kwargs)
-        return super().__call__(*args, **kwargs)
+        untracked.refuse_tracers(self.__name__)
+        sources = untracked.needing_gradients(tree_leaves((args, kwargs)))
+        results = super().__call__(*args, **kwargs)
+        for one in tree_leaves(results) if sources else ():
+            if isinstance(one, torch.Tensor) and not self._is_tracked(one):
+                untracked.refuse_backward(self.__name__, one, sources)
+        return results
+
+    def _is_tracked(self, result: torch.Tensor) -> bool:
+        """A kernel may have overwritten what PyTorch's operators made, as in `y = x.clone()`."""
+        if result.grad_fn is None or "CppNode" in result.grad_fn.name():  # the latter is a torch::autograd::Function
+            return result.grad_fn is not None
+        return not any("<<<" in source.code for source in self.extension.project.sources)

@@ -5,12 +5,16 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._ops import OpOverload
 from torch.compiler import is_dynamo_compiling
+from torch.utils._python_dispatch import _disable_current_modes
 
+from ..compiler import toolchain
 from ..compiler.extension import Extension
 from ..compiler.source import Source
-from . import dispatcher, former_names, names
+from ..emulator.session import Session
+from . import dispatcher, former_names, names, shapes
 from .definition import Definition
 from .names import Fake
 from .operator import Operator
@@ -58,6 +62,22 @@ class LoadedOperator(Operator):
 
     def _for_export(self) -> OpOverload:
         return self._exported if is_dynamo_compiling() else self._serve(self._lasting_namespace)
+
+    def _try_shapes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        is_slow_to_build = toolchain.device().type == "cuda" and not self.extension.takes_dry_runs
+        if self._surprise or (is_slow_to_build and self._on_gpu):
+            return
+        if is_slow_to_build:
+            raise shapes.undeclared(self._name, "has not run yet")
+        try:
+            # No block runs, since only the host code decides the shapes.
+            with _disable_current_modes(), torch.no_grad(), Session(edge_blocks=-1, is_quiet=True):
+                small_args, small_kwargs = shapes.small_and_real((args, kwargs))
+                result = self._bare(*small_args, **small_kwargs)
+        except RuntimeError as error:
+            what = f"could not be tried on small tensors ({str(error).splitlines()[0]})"
+            raise shapes.undeclared(self._name, what) from None
+        self._note_shapes(small_args[0] if small_args else small_kwargs[self._arguments[0].name], result)
 
     def register_fake(self, fake: Callable[..., Any], /) -> Callable[..., Any]:
         """Declares the results: `fake` takes the operator's arguments, and returns empty tensors like them."""

@@ -99,6 +99,8 @@ class Operator(CustomOpDef):
                 f"{self._name}: expected a torch.Tensor, got {'nothing' if x is None else type(x).__name__}"
             )
         is_watched = _len_torch_dispatch_stack() and not current_session()  # a session's own mode looks inside
+        if (type(x) is Tensor or type(x) is torch.nn.Parameter) and x.is_meta and not self._definition.fake:
+            self._try_shapes(args, kwargs)
         if type(x) is not Tensor or x.is_meta or is_watched or _is_tracing() or _are_functorch_transforms_active():
             return self._through_dispatcher(*args, **kwargs)
         if not needs_gradients(*args, *kwargs.values()):
@@ -111,6 +113,9 @@ class Operator(CustomOpDef):
             self._handle, self._on_gpu = getattr(self._bare, "handle", None), getattr(self._bare, "on_gpu", None)
             self._note_shapes(x, result)
         return result
+
+    def _try_shapes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Before meta tensors take each result to be shaped like x. That holds for the course's operators."""
 
     def _note_shapes(self, x: Tensor, result: Any) -> None:
         for one in as_tuple(result):

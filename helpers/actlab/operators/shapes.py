@@ -1,17 +1,20 @@
 """Fake kernels, which tell a tracer what results look like, and the check that real results keep their word."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .definition import Definition, is_tensor
 from .gradients import as_tuple, gradient_places, laid_out
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _REMEMBERED_CALLS = 256
+_MOST_TRIED = 1 << 20  # elements
 
 
 def forward(definition: Definition, *arguments: Any) -> Any:
@@ -70,6 +73,20 @@ def undeclared(name: str, what: str) -> RuntimeError:
 
 def describe(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} of shape {tuple(tensor.shape)}"
+
+
+def small_and_real(values: Any) -> Any:
+    """Ones in place of meta tensors. Where those are large, lengths shrink, and keep their order and remainder."""
+    tensors = [one for one in tree_leaves(values) if isinstance(one, Tensor)]
+    lengths = sorted({length for one in tensors for length in one.shape})
+    smaller = dict(zip(lengths, lengths, strict=True))
+    for step in (64, 8, 2):
+        if all(math.prod(smaller[length] for length in one.shape) <= _MOST_TRIED for one in tensors):
+            break
+        smaller = {length: min(length, step * place + length % step) for place, length in enumerate(lengths, 1)}
+    return tree_map_only(
+        Tensor, lambda one: torch.ones([smaller[length] for length in one.shape], dtype=one.dtype, device="cpu"), values
+    )
 
 
 class Promise:

@@ -115,6 +115,13 @@ class Signature:
         )
         return dataclasses.replace(self, arguments=arguments)
 
+    def terms(self, main: Tensor, results: Sequence[Tensor]) -> int:
+        """How many of them one element of a result may be the sum of."""
+        if self.structure is Structure.OPAQUE and self.is_resizable:
+            return main.numel()
+        reduced = main.numel() // max(1, min((one.numel() for one in results), default=1))
+        return reduced if self.is_elementwise else max(reduced, *main.shape[-1 if self.is_resizable else 0 :], 1)
+
     def bytes_read(self, values: Sequence[Any]) -> int:
         """A row is left out: it is read from the cache."""
         pairs = zip(self.arguments, values, strict=False)

@@ -10,7 +10,7 @@ from .. import tasks
 from ..checking.agreement import Expected
 from ..tasks.signature import Shape, Signature, Structure
 from .timer import Call
-from .workloads import Comparison, Contender, Forward, Model, Training, compare_parts
+from .workloads import ANY_SUM, Comparison, Contender, Forward, Model, Training, compare_parts
 
 _ONE_SHAPE: list[Shape] = [tasks.TRAINING_SHAPE]
 
@@ -141,7 +141,7 @@ class ModelTraining(Model):
             return _gradients(model, [x, *weights], incoming)
 
         expected = Expected(reference, [self._incoming, self.x, *self._reference.parameters()], torch.float64)
-        return compare_parts([(output, expected)], torch.bfloat16, judge)
+        return compare_parts([(output, expected)], torch.bfloat16, judge, ANY_SUM)
 
 
 def _gradients(model: Any, leaves: list[Tensor], incoming: Tensor) -> tuple[Tensor, ...]:

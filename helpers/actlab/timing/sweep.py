@@ -40,6 +40,7 @@ class Sweep:
         )
         self.results = Results(task.name, provenance, [])
         self.wrong: dict[str, str] = {}  # the note on each contender whose result was wrong
+        self._remarked: set[tuple[str, str]] = set()  # contenders and dtypes that were said to be approximate
 
     def measure(
         self, contenders: Mapping[str, Contender], workload: str, dtype: torch.dtype, shapes: Sequence[Shape]
@@ -99,8 +100,14 @@ class Sweep:
             if not after.agrees:
                 leave_out(name, "on new values its result is wrong.", is_wrong=True)
                 continue
+            if after.is_approximate and (name, dtype) not in self._remarked:
+                self._remarked.add((name, dtype))
+                self._note(after.remark(name, dtype))
             if timing.left_work_elsewhere:
-                self._note(f"{name} leaves work on another stream; its time is the wall clock's, which counts that.")
+                self._note(
+                    f"{name} took longer than its own stream shows, as with work on another stream or a card that "
+                    "others use too. Its time is the wall clock's."
+                )
             origin = origin_of(contenders[name], self._task) if name in contenders else BASELINE
             self.results.measurements.append(
                 Measurement(
@@ -111,9 +118,7 @@ class Sweep:
             )
             beats_copy = COPY in timings and timing.median_ms * 1.1 < timings[COPY].median_ms > 0.1
             if beats_copy and workload.name == "forward" and workload.signature.is_elementwise:
-                self._note(
-                    f"{name} beats a plain copy of its bytes, which no honest kernel can: it must skip some work."
-                )
+                self._note(f"{name} beats a plain copy of its bytes: it skips some work, or others use this card too.")
 
     def _note(self, text: str) -> None:
         self.results.notes += [text] if text not in self.results.notes else []

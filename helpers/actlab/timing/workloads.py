@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import tasks
-from ..checking.agreement import ROUGH, Expected, ReferenceRefused
+from ..checking.agreement import ROUGH, USUAL, Expected, ReferenceRefused
 from ..checking.gpu_errors import typed_out_of_memory
 from ..checking.inputs import given_value
 from ..common.errors import Declined
@@ -21,6 +21,7 @@ from .timer import Call
 
 Contender = Callable[..., Any]
 
+ANY_SUM = 1 << 30  # terms, for which nothing within a hundredth is remarked on
 _SLICE = 1 << 25  # elements that are compared at once, to leave the memory to the timing
 
 
@@ -28,6 +29,11 @@ _SLICE = 1 << 25  # elements that are compared at once, to leave the memory to t
 class Comparison:
     agrees: bool
     error: float | None  # norm-wise
+    is_approximate: bool = False  # further off than `check` allows by default
+
+    def remark(self, name: str, dtype: str) -> str:
+        how_far = f"off by {100 * self.error:.2g}% overall" if self.error else "off"
+        return f"{name} is {how_far} in {dtype}, which actlab.check calls wrong unless its tolerance= allows it."
 
 
 def shape_of(elements: int) -> Shape:
@@ -126,7 +132,7 @@ class Forward:
         results = as_tuple(output)
         if not all(type(one) is Tensor for one in results):
             return Comparison(False, None)
-        return compare_parts(self._parts(results), self.dtype, judge)
+        return compare_parts(self._parts(results), self.dtype, judge, self.signature.terms(self.x, results))
 
     def _parts(self, results: Sequence[Tensor]) -> Iterator[tuple[Sequence[Tensor], Expected]]:
         rows = self.shape[0] if len(self.shape) > 1 and self.signature.structure is not Structure.OPAQUE else None
@@ -140,13 +146,18 @@ class Forward:
             yield [one[part] for one in results], Expected(self.task.reference, arguments, torch.float32)
 
 
-def compare_parts(parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: torch.dtype, judge: bool) -> Comparison:
+def compare_parts(
+    parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: torch.dtype, judge: bool, terms: int = 1
+) -> Comparison:
     norms: dict[int, tuple[float, float]] = {}
+    usual, is_approximate = USUAL.for_a_sum_of(terms), False
     for results, expected in parts:
         if [one.shape for one in results] != [one.shape for one in expected.own]:
             return Comparison(not judge, None)
-        if judge and any(bad.any() for bad in expected.differences(results, ROUGH, dtype=dtype)):
-            return Comparison(False, None)
+        if judge and any(bad.any() for bad in expected.differences(results, usual, dtype=dtype)):
+            if any(bad.any() for bad in expected.differences(results, ROUGH, dtype=dtype)):
+                return Comparison(False, None)
+            is_approximate = True
         for place, (got, wanted) in enumerate(zip(results, expected.wanted, strict=True)):
             off, size = norms.get(place, (0.0, 0.0))
             difference = (
@@ -156,7 +167,7 @@ def compare_parts(parts: Iterable[tuple[Sequence[Tensor], Expected]], dtype: tor
             )
             norms[place] = math.hypot(off, _norm(difference)), math.hypot(size, _norm(wanted.nan_to_num(0.0, 0.0, 0.0)))
     error = max(off / size if size else 0.0 for off, size in norms.values())
-    return Comparison(True, error if math.isfinite(error) else None)
+    return Comparison(True, error if math.isfinite(error) else None, is_approximate)
 
 
 def _norm(tensor: Tensor) -> float:
@@ -269,7 +280,7 @@ class Model(Forward):
             return Comparison(False, None)
         expected = Expected(reference, [self.x, *state.values()], torch.float64)
         # A model may trade digits for speed, down to bfloat16's; the error shows how many.
-        return compare_parts([([output], expected)], torch.bfloat16, judge)
+        return compare_parts([([output], expected)], torch.bfloat16, judge, ANY_SUM)
 
 
 class Given(Forward):

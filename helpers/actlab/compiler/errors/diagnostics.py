@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import re
+import warnings
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -12,8 +13,15 @@ from ...course import location, releases
 from ..project import Project
 from .hints import hints_for
 
+LOG = "build.log"  # beside a build's product
+
 _PLACE = r"(?P<file>[^\s:(][^:(\n]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\))"
 _ERROR = re.compile(rf"^{_PLACE}: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<message>.*)$", re.MULTILINE)
+_UNSET = re.compile(
+    rf"""^{_PLACE}: warning[^:\n]*: (?:variable )?['"](?P<name>[^'"]+)['"] """
+    r"is (?:used uninitialized|uninitialized when used|used before its value is set)",
+    re.MULTILINE,
+)
 _UNPLACED_ERROR = re.compile(
     r"undefined symbol.*|undefined reference.*|multiple definition.*|^(?:nvcc|ptxas).*(?:error|fatal).*|.*\berror:.*",
     re.MULTILINE,
@@ -46,7 +54,7 @@ def first_error(log: str) -> str:
 
 
 def build_error(project: Project, log: str, folder: Path) -> BuildError:
-    log_file = folder / "build.log"
+    log_file = folder / LOG
     log_file.write_text(log, encoding="utf-8")
     places = _places(project, log)
     quotes = filter(None, (project.quote(*place) for place in places))
@@ -60,13 +68,21 @@ def build_error(project: Project, log: str, folder: Path) -> BuildError:
     return BuildError("\n".join(message), log, is_the_compilers=True, line=next(filter(None, lines), None))
 
 
+def warn_of_unset_variables(project: Project, log: str) -> None:
+    for found in _UNSET.finditer(log.replace("‘", "'").replace("’", "'")):
+        file, line = found["file"], int(found["line"] or found["nvcc_line"])
+        if quote := project.quote(file, line):
+            name = found["name"].partition(".")[0]
+            warnings.warn_explicit(f"{name} is used before it is given a value.\n{quote}", UserWarning, file, line)
+
+
 def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterator[str]:
     """What the faulty line itself suggests, for mistakes that a compiler explains badly."""
     for source, (file, number) in itertools.product(project.all_sources, places[:1]):
         lines = code_only(source.files.get(file, "")).split("\n")[:number]
         if len(lines) < number:
             continue
-        yield from hints_for(lines[-1], first_error(log))
+        yield from (hints := hints_for(lines[-1], first_error(log)))
         if formula := re.match(r"\s*ACTLAB_ACTIVATION\s*\(\s*(\w+)", lines[-1]):
             yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
         if re.match(r"\s*ACTLAB_ELEMENTWISE", lines[-1]) and "mismatch at argument" in first_error(log):
@@ -81,13 +97,17 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
         unknown = _unknown_name(first_error(log), lines[-1])
         if unknown == "sigmoid":
             yield "sigmoid exists only for the Real of an ACTLAB_ACTIVATION. Here, write 1 / (1 + expf(-x))."
+        elif unknown and re.search(rf"(^|[{{;]|\bfor *\()\s*{unknown} *=[^=]", lines[-1]):
+            yield f"A new variable needs its type, as in int {unknown} = 0; or float {unknown} = 0;"
         elif unknown and (header := _header_to_include(unknown, source.files)):
             yield f'It is defined in {header}: add the line #include "{header}"'
-        elif unknown and source.name == "cell" and re.search(rf"\b{unknown} *\(", lines[-1]):
+        elif unknown and source.name == "cell" and not hints and re.search(rf"\b{unknown} *\(", lines[-1]):
             yield "If that function is in another cell, copy it here: cells do not share C++ code."
         before = next((place for place in range(number - 1, 0, -1) if lines[place - 1].strip()), None)
         if before and _UNFINISHED.fullmatch(lines[before - 1].strip()) and re.match(r"\s*[\w}]", lines[-1]):
-            yield f"The line before it may lack its semicolon:\n{source.quote(file, before)}"
+            is_division = re.search(r"[\w)\]] *// *[\w(].*;", source.line(file, before) or "")
+            what = "has a //, which starts a comment: / divides" if is_division else "may lack its semicolon"
+            yield f"The line before it {what}:\n{source.quote(file, before)}"
 
 
 def _is_retired(header: str) -> bool:

@@ -2,10 +2,7 @@
 
 import re
 
-from ...common.cpp_text import code_only
-from ...common.errors import BuildError
-from ..source import Source
-
+_UNKNOWN = "was not declared|is undefined|undeclared identifier"
 # What the faulty line looks like, what the error must mention (each compiler has its own words), and the hint.
 _SLIPS = [
     (r"[\w)\]] *(\*\*|\^) *\d", "", "C++ has no operator for powers: write x * x, or powf(x, y)."),
@@ -33,29 +30,36 @@ _SLIPS = [
         r"non-scalar|no suitable constructor|no viable conversion",
         "The cast gives a pointer. Put a * before it, to get what is there.",
     ),
+    (
+        r"\breturn\b *[^; ]",
+        "return-statement with a value|return value type does not match|should not return a value",
+        "A void function, as every kernel is, returns nothing: store the result through a pointer, as in y[i] = value;",
+    ),
+    (
+        r"(?<![\w.])(torch|F|np|numpy|math)\.\w+",
+        _UNKNOWN + "|expected|namespace name",
+        "A kernel cannot call Python's modules, and works on one number at a time. CUDA has expf, logf, log1pf, sqrtf, "
+        "tanhf, erff, fabsf, fmaxf and fminf, and c ? a : b for a choice.",
+    ),
+    (
+        r"(?<![\w.])len *\(|\.(shape|size|numel|ndim)\b",
+        r"'len'|\"len\"|non-class type|class type|not a structure",
+        "A pointer does not know its length: pass that as one more parameter, such as int n.",
+    ),
+    (r"\bfor +\w+ +in\b", "", "In C++, a loop is written for (int i = 0; i < n; ++i) { ... }."),
+    (
+        r"^\s*(if|while) +[^( ].*:\s*$|^\s*(elif\b|else *:)",
+        "",
+        "In C++, write if (a < b) { ... } else if (...) { ... } else { ... }.",
+    ),
+    (r"=.* if .* else ", "", "In C++, `a if c else b` is written c ? a : b."),
+    (r"^\s*def ", "", "A kernel starts as __global__ void name(const float* x, float* y, int n) { ... }."),
+    (r"\b(True|False|None)\b", "True|False|None", "In C++, those are true, false and nullptr."),
+    (r"\bprint *\(", "print", 'In C++, write printf("%d %f\\n", a_whole_number, a_float);'),
+    (r"\bfloat *\( +\)", "", "Infinity is written INFINITY, and NaN is written NAN."),
+    (r"\w\[[^][?]*:[^][:]*\]", "expected|found ':'", "A pointer cannot be sliced: index one element at a time."),
 ]
 
 
 def hints_for(line: str, error: str) -> list[str]:
     return [hint for in_line, in_error, hint in _SLIPS if re.search(in_line, line) and re.search(in_error, error)]
-
-
-def refuse_pythons_launch(source: Source) -> None:
-    """g++ takes `kernel[blocks, threads](...)` for a call of some other address, which crashes Python."""
-    for file, text in source.files.items():
-        code = code_only(text)
-        for kernel in set(re.findall(r"\b__global__\s+void\s+(\w+)\s*\(", code)):
-            if launch := re.search(rf"\b{kernel}\s*\[[^;]*?,[^;]*?\]\s*\(", code):
-                line = source.quote(file, code.count("\n", 0, launch.start()) + 1)
-                cure = f"in C++, a launch is written {kernel}<<<blocks, threads>>>(...)"
-                raise BuildError(f"{source.name} does not build: {cure}\n{line}")
-
-
-def refuse_two_indices(source: Source) -> None:
-    """Compilers take `x[row, column]` for `x[column]`."""
-    for file, text in source.files.items():
-        code = code_only(text)
-        if index := re.search(r"\b(?!(?:auto|return)\b)(\w+)\s*\[[^][(){}<>;]*,[^][(){}<>;]*\]", code):
-            line = source.quote(file, code.count("\n", 0, index.start()) + 1)
-            cure = f"a pointer takes one index, so work it out, as in {index[1]}[row * width + column]"
-            raise BuildError(f"{source.name} does not build: {cure}\n{line}")

@@ -6,12 +6,13 @@
 
 #define CALLER __builtin_return_address(0)
 
-void emulator_fence() { races::fence(); }
+void emulator_fence(bool is_for_all_blocks) {
+  if (running && settings.checked) ordering::fence(is_for_all_blocks);
+}
 
 void emulator_begin_atomic(bool compares) {
   if (!running || !settings.checked) return;
   mark_launch(&LaunchRecord::uses_atomics);
-  races::use_atomic(true);
   way = compares ? races::Way::compare_and_swap : races::Way::atomic;
 }
 

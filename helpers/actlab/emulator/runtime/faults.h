@@ -48,14 +48,32 @@ std::string coordinates(uint32_t number, dim3 size) {
   return coordinates({number % size.x, number / size.x % size.y, number / size.x / size.y}, size);
 }
 
+struct Failure {
+  const char* kind;
+  std::string message;
+  const void *instruction, *other;
+};
+
+Failure postponed;  // if it has a kind, whatever goes wrong after it may be its consequence
+
+Failure failure_of(const char* kind, const std::string& what, const void* instruction, const void* other) {
+  const Position& at = emulator_position;
+  return {kind,
+          "in " + std::string(running->kernel) + ", block " + coordinates(at.block, at.grid_size) + ", thread " +
+              coordinates(at.thread, at.block_size) + " " + what,
+          instruction, other};
+}
+
 // An exception cannot unwind through a hook or out of a fiber, so this jumps, and run_grid throws.
+[[noreturn]] void abandon_for(const Failure& reason) {
+  failure = reason.message;
+  note_fault(reason.kind, reason.instruction, reason.other);
+  _longjmp(abandon, 1);
+}
+
 [[noreturn]] void fail(const char* kind, const std::string& what, const void* instruction = nullptr,
                        const void* other = nullptr) {
-  const Position& at = emulator_position;
-  failure = "in " + std::string(running->kernel) + ", block " + coordinates(at.block, at.grid_size) +
-            ", thread " + coordinates(at.thread, at.block_size) + " " + what;
-  note_fault(kind, instruction, other);
-  _longjmp(abandon, 1);
+  abandon_for(postponed.kind ? postponed : failure_of(kind, what, instruction, other));
 }
 
 // For what host code may call as well as a kernel.

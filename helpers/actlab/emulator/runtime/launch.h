@@ -1,6 +1,7 @@
 // Accepts or refuses a launch as CUDA would, and keeps a record of launches for Python.
 #pragma once
 
+#include <fenv.h>
 #include <signal.h>
 
 #include <cstdio>
@@ -84,7 +85,7 @@ void emulator_launch(const Launch& launch) {
   }
   if (settings.checked) {
     launches.push_back({"", {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                        launch.stream == &current_stream, 0, int64_t(launch.shared_bytes), false, false, false, false});
+                        launch.stream == &current_stream, 0, int64_t(launch.shared_bytes)});
     if (sampling::is_on()) sampling::keep_arguments(launch);
     snprintf(launches.back().kernel, sizeof LaunchRecord::kernel, "%s", launch.kernel);
   }
@@ -92,7 +93,10 @@ void emulator_launch(const Launch& launch) {
   const Running scope(launch);
   steps = 0;
   const int64_t iterations_of_host = iterations;
+  feclearexcept(FE_OVERFLOW | FE_UNDERFLOW);
   run_grid(launch);
+  if (fetestexcept(FE_OVERFLOW)) mark_launch(&LaunchRecord::overflows);
+  if (fetestexcept(FE_UNDERFLOW)) mark_launch(&LaunchRecord::underflows);
   iterations = iterations_of_host + 1024;  // so that a loop which launches for ever ends too
   if (settings.checked) launches.back().steps = steps;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "casts.h"
 #include "progress.h"
@@ -50,14 +51,22 @@ int add_own_library(dl_phdr_info* library, size_t, void* code) {
 }
 
 __attribute__((noinline)) void record(const Region& region, uintptr_t address, size_t bytes, bool is_write,
-                                      const void* instruction) {
+                                      const void* instruction, size_t alignment) {
   if (int64_t(accesses.size()) == settings.access_limit) fail("too-large", "went past the trace's limit");
   const Position& at = emulator_position;
   accesses.push_back({int64_t(launches.size()) - 1,
                       at.block.x + int64_t(at.grid_size.x) * (at.block.y + at.grid_size.y * at.block.z),
                       at.thread.x + at.block_size.x * (at.thread.y + at.block_size.y * at.thread.z),
                       &region - tensors.data(), offset_in(region, address), int64_t(bytes), is_write,
-                      int64_t(uintptr_t(instruction))});
+                      int64_t(uintptr_t(instruction)), int64_t(alignment)});
+}
+
+// As -ftrivial-auto-var-init=pattern fills an int, an unsigned and an int64_t.
+constexpr int64_t unset_indices[] = {int32_t(0xfefefefe), 0xfefefefe, int64_t(0xfefefefefefefefe)};
+
+std::string why_so_far(int64_t index) {
+  const bool is_unset = std::count(std::begin(unset_indices), std::end(unset_indices), index);
+  return is_unset ? ": the index is a variable that was never given a value" : "";
 }
 
 __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
@@ -69,7 +78,13 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
   }
   const bool is_traced = running && settings.access_limit && !sampling::is_on();
   if (is_traced && nearest && nearest->distance(address) + bytes <= nearest->margin) {
-    return record(*nearest, address, bytes, is_write, instruction);
+    return record(*nearest, address, bytes, is_write, instruction, bytes);
+  }
+  for (const Region& region : tensors) {
+    for (const int64_t index : unset_indices) {
+      if (address != region.start + uintptr_t(index) * region.item_bytes) continue;
+      fail_anywhere("out-of-bounds", (is_write ? "wrote" : "read") + (" far outside " + region.name) + why_so_far(index), instruction);
+    }
   }
   if (!nearest || nearest->distance(address) > uintptr_t(1) << 35) {
     fail_anywhere("out-of-bounds", std::string(is_write ? "wrote" : "read") + " an address that is near no tensor " +
@@ -86,6 +101,34 @@ __attribute__((noinline)) void misaligned(const Region& region, uintptr_t addres
                                           const void* instruction) {
   fail("misaligned", describe(region, address, bytes, is_write) + " as one " + std::to_string(bytes) +
                          "-byte access, at an address that is not a multiple of " + std::to_string(bytes), instruction);
+}
+
+// A member of a float4 is read alone here, and on a GPU together with the others.
+void misaligned_vector(uintptr_t address, size_t bytes, const void* instruction) {
+  for (const auto* regions : {&tensors, &shared, &allocations}) {
+    for (const Region& region : *regions) {
+      if (!region.holds(address, 1)) continue;
+      fail("misaligned", "took " + place_in(region, address, bytes) + " for one " + std::to_string(bytes) +
+                             "-byte vector, at an address that is not a multiple of " + std::to_string(bytes), instruction);
+    }
+  }
+}
+
+// The gaps of one half of a matrix are the other half. A vector may be read across a gap, and never written.
+__attribute__((noinline)) Region& across_a_gap(Region& view, uintptr_t address, size_t bytes, bool is_write,
+                                               const void* instruction) {
+  if (!view.has_gap_at(address, bytes)) return view;
+  const auto owner_of = [](uintptr_t first, size_t size) {
+    return std::find_if(tensors.begin(), tensors.end(),
+                        [&](const Region& one) { return one.holds(first, size) && !one.has_gap_at(first, size); });
+  };
+  if (const auto owner = owner_of(address, bytes); owner != tensors.end()) return *owner;
+  for (uintptr_t first = address; is_write && first < address + bytes; first += view.item_bytes) {
+    if (owner_of(first, 1) != tensors.end()) continue;
+    fail("out-of-bounds", "wrote at byte offset " + std::to_string(offset_in(view, first)) + " of " + view.name +
+                              ", which is a view with a gap there: that memory belongs to another tensor", instruction);
+  }
+  return view;
 }
 
 // Nothing can be thrown through a hook, and here the memory is there, so the host code goes on.
@@ -128,15 +171,17 @@ __attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t ali
   ++steps;
   if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
   if (ambient.front().holds(address, bytes)) return;
+  if (way != races::Way::plain && !is_write) polls = std::exchange(polled, address) == address ? polls + 1 : 0;
   for (auto* regions : {&tensors, &shared, &allocations}) {
-    for (Region& region : *regions) {
-      if (!region.holds(address, bytes)) continue;
+    for (Region& found : *regions) {
+      if (!found.holds(address, bytes)) continue;
+      Region& region = found.dimensions.empty() ? found : across_a_gap(found, address, bytes, is_write, instruction);
       last_access = instruction;
       if (region.space != MemorySpace::gpu) on_the_host(region, address, bytes, is_write, instruction);
       if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (sampling::is_on() && regions == &tensors) sampling::touch(address, bytes, is_write);
-      if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction);
+      if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction, alignment);
       if (region.is_shared && shared_trace::is_on()) shared_trace::note_access(region, address, bytes, is_write);
       if (sampling::is_on()) return;  // made-up indices may repeat, and a thread cut short misses its barriers
       return races::touch(region, address, bytes, is_write, way, instruction);
@@ -158,14 +203,9 @@ inline void access(const void* pointer, size_t bytes, size_t alignment, bool is_
     check(uintptr_t(pointer), bytes, alignment, is_write, instruction);
 }
 
-// A volatile flag in global memory, written after a fence, is how blocks hand each other results.
+// A volatile flag, written after a fence, is how threads hand each other results.
 void volatile_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
-  const auto holds_it = [&](const Region& region) { return region.holds(uintptr_t(pointer), bytes); };
-  if (running && settings.checked && (!is_write || races::has_fenced()) &&
-      std::none_of(shared.begin(), shared.end(), holds_it)) {
-    races::use_atomic(is_write);
-    way = races::Way::atomic;
-  }
+  if (running && settings.checked && (!is_write || ordering::has_fenced())) way = races::Way::atomic;
   access(pointer, bytes, bytes, is_write, instruction);
   way = races::Way::plain;
 }
@@ -202,7 +242,7 @@ void bulk_access(const void* pointer, size_t bytes, bool is_write, bool by_cuda,
 }  // namespace
 
 void begin_launch(const Launch& launch) {
-  races::suspects.clear();  // a launch that failed may have left some
+  races::suspects.clear(), postponed = {};  // a launch that failed may have left some
   if (!settings.checked) return;
   ambient = {{uintptr_t(launch.closure), launch.closure_bytes},
              {uintptr_t(&emulator_position), sizeof emulator_position}};
@@ -264,8 +304,9 @@ void emulator_free(void* address) {
 EMULATOR_API void emulator_forget_tensors() { tensors.clear(), accesses.clear(), sampling::filled.clear(); }
 
 EMULATOR_API void emulator_add_tensor(uintptr_t start, size_t bytes, size_t item_bytes, size_t margin, const char* name,
-                                      MemorySpace space) {
+                                      MemorySpace space, const Dimension* dimensions, size_t dimension_count) {
   tensors.push_back({{start, bytes}, item_bytes, name, margin, 0, false, space});
+  tensors.back().dimensions.assign(dimensions, dimensions + dimension_count);
 }
 
 EMULATOR_API const AccessRecord* emulator_accesses(int64_t* count) {

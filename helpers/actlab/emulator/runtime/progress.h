@@ -23,13 +23,6 @@ inline void stop_if_interrupted(const void* instruction) {
 
 }  // namespace emulator
 
-void emulator_iteration() {
-  using namespace emulator;
-  stop_if_interrupted(__builtin_return_address(0));
-  if (++iterations > most_iterations && settings.checked) stuck(__builtin_return_address(0));
-  if (sampling::is_on() && running && iterations > sampling::most_iterations) sampling::cut_thread_short();
-}
-
 EMULATOR_API int emulator_take_interrupt() {
   const int was = emulator::was_interrupted;
   return emulator::was_interrupted = false, was;

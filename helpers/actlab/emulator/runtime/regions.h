@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace emulator {
 
@@ -23,6 +24,8 @@ enum class MemorySpace { either, gpu, host, host_argument };  // as in memory_sp
 
 enum class Grouping { undecided, on, off };  // see races.h
 
+struct Dimension { size_t length, stride; };  // the stride in bytes
+
 struct Region : Range {
   size_t item_bytes;  // 0 where the type is not known
   std::string name;
@@ -32,20 +35,32 @@ struct Region : Range {
   MemorySpace space = MemorySpace::gpu;
   bool is_counted = false;  // towards its block's shared memory
   Grouping grouping = Grouping::undecided;
+  std::vector<Dimension> dimensions;  // of a view with gaps, the outermost first
+
+  bool has_gap_at(uintptr_t address, size_t size) const {
+    for (size_t first = address - start; !dimensions.empty() && first < address - start + size; first += item_bytes) {
+      size_t rest = first;
+      for (const Dimension& one : dimensions) rest -= std::min(rest / one.stride, one.length - 1) * one.stride;
+      if (rest >= item_bytes) return true;
+    }
+    return false;
+  }
 };
 
 int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(address - region.start); }
 
-std::string describe(const Region& region, uintptr_t address, size_t bytes, bool is_write) {
+std::string place_in(const Region& region, uintptr_t address, size_t bytes) {
   const int64_t offset = offset_in(region, address), item = int64_t(region.item_bytes);
-  const std::string verb = is_write ? "wrote " : "read ";
-  if (item == 0)
-    return verb + std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
+  if (item == 0) return std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
   const int64_t first = (offset < 0 ? offset - item + 1 : offset) / item, count = int64_t(bytes / item);
   const std::string elements = count > 1
       ? "elements " + std::to_string(first) + " to " + std::to_string(first + count - 1)
       : "element " + std::to_string(first);
-  return verb + elements + " (byte offset " + std::to_string(offset) + ") of " + region.name;
+  return elements + " (byte offset " + std::to_string(offset) + ") of " + region.name;
+}
+
+std::string describe(const Region& region, uintptr_t address, size_t bytes, bool is_write) {
+  return (is_write ? "wrote " : "read ") + place_in(region, address, bytes);
 }
 
 std::string length_of(const Region& region) {

@@ -21,7 +21,7 @@ struct Fiber {
   jmp_buf resume;
 };
 
-enum class State { ready, at_barrier, at_warp, ended };
+enum class State { ready, at_barrier, at_warp, polling, ended };
 
 struct Thread {
   uint3 index;
@@ -29,16 +29,21 @@ struct Thread {
   Fiber* fiber;
   unsigned mask;
   uint64_t offer;
-  const void* barrier;      // the last one that it came to
+  const char* intrinsic;    // in which it waits for its warp
+  const void* barrier;      // where it waits
   const void* last_access;  // before it ended
+  const void* last_return;  // if it ended there
+  bool has_departed;        // and was looked at for that
 };
 
-// A thread ended while others waited at a barrier. Python looks up the lines to see whether it went past that
-// barrier, or returned before it as CUDA allows. The layout is repeated in runtime.py.
+// A thread returned while others waited at a barrier. Python looks up the lines to see whether it went past that
+// barrier, or returned before it, as GPUs allow. The layout is repeated in runtime.py.
 struct Departure {
-  Place barrier, access;
+  Place barrier, exit;
   int64_t launch, block, thread;
 };
+
+constexpr int most_polls = 256;  // of one address, before a thread lets the others of its block run
 
 std::deque<Fiber> fibers;
 std::vector<Fiber*> idle;
@@ -47,6 +52,7 @@ Exchange received[1024];  // apart from the threads, which then fit in the CPU's
 int thread_count, started_count, waiting_count, barrier_votes;
 std::vector<Departure> departures;
 std::vector<std::pair<const void*, const void*>> departures_seen;
+std::vector<const void*> barriers_passed;  // by this block
 Thread* current;
 Fiber* current_fiber;
 jmp_buf scheduler;
@@ -55,7 +61,7 @@ void enter(Thread& thread) {
   current = &thread;
   emulator_position.thread = thread.index;
   thread_number = uint32_t(&thread - threads);
-  last_access = nullptr;
+  last_access = last_return = nullptr, polls = 0;
 }
 
 void yield() {
@@ -68,10 +74,11 @@ void run_threads() {
       Thread& thread = threads[started_count++];
       enter(thread);
       accesses_of_thread = iterations = 0;
-      thread.barrier = nullptr;
+      thread.has_departed = false;
       ++steps;
       sampling::is_on() ? sampling::run_thread() : running->run_thread(running->closure);
       thread.state = State::ended, thread.last_access = last_access;
+      thread.last_return = last_access ? nullptr : last_return;
       if (!races::suspects.empty()) races::judge_suspects();
     }
     idle.push_back(current_fiber);
@@ -95,10 +102,11 @@ __attribute__((noinline)) void switch_to(Fiber* fiber) {
 
 Fiber* take_fiber() {
   if (idle.empty()) {
-    void* stack = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE,
+    // With a page at each end that stops an overrun.
+    void* stack = mmap(nullptr, stack_bytes + 4096, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (stack == MAP_FAILED) throw std::runtime_error("no memory is left for a thread's stack");
-    mprotect(stack, 4096, PROT_NONE);
+    mprotect(stack, 4096, PROT_NONE), mprotect(static_cast<char*>(stack) + stack_bytes, 4096, PROT_NONE);
     fibers.push_back({static_cast<char*>(stack), false, {}});
     return &fibers.back();
   }
@@ -119,6 +127,8 @@ Thread& wait_at(State state, unsigned mask, uint64_t offer) {
   return thread;
 }
 
+bool is_same(const char* a, const char* b) { return a == b || strcmp(a, b) == 0; }
+
 // As on a GPU, a thread that has ended is not waited for.
 bool release_warps() {
   bool released = false;
@@ -129,11 +139,13 @@ bool release_warps() {
     bool complete = true;
     for (int lane = 0; lane < 32 && warp + lane < threads + thread_count; ++lane) {
       if (!(threads[t].mask >> lane & 1) || warp[lane].state == State::ended) continue;
-      complete &= warp[lane].state == State::at_warp && warp[lane].mask == threads[t].mask;
+      complete &= warp[lane].state == State::at_warp && warp[lane].mask == threads[t].mask &&
+                  is_same(warp[lane].intrinsic, threads[t].intrinsic);
       exchange.lanes |= 1u << lane;
       exchange.value[lane] = warp[lane].offer;
     }
-    if (complete) races::meet(t / 32, exchange.lanes, threads[t].mask == ~0u);
+    if (complete)
+      ordering::meet(t / 32, exchange.lanes, threads[t].mask == ~0u, is_same(threads[t].intrinsic, "__syncwarp"));
     for (int lane = 0; complete && lane < 32; ++lane) {
       if (!(exchange.lanes >> lane & 1)) continue;
       received[warp + lane - threads] = exchange;
@@ -144,10 +156,47 @@ bool release_warps() {
   return released;
 }
 
+bool release_polling() {
+  bool released = false;
+  for (int t = 0; t < thread_count; ++t) {
+    if (threads[t].state == State::polling) threads[t].state = State::ready, released = true;
+  }
+  return released;
+}
+
+// It explains a race that came before it.
+[[noreturn]] void fail_to_meet(Thread& thread, const std::string& what, const void* place, const void* other) {
+  enter(thread);
+  abandon_for(failure_of("deadlock", what, place, other));
+}
+
+[[noreturn]] void fail_in_warp(Thread& thread) {
+  const int first = int(&thread - threads) / 32 * 32;
+  for (int t = first; t < std::min(first + 32, thread_count); ++t) {
+    const Thread& other = threads[t];
+    if (!(thread.mask >> t % 32 & 1) || other.state == State::ended) continue;
+    const bool is_elsewhere = other.state != State::at_warp || !is_same(other.intrinsic, thread.intrinsic);
+    if (!is_elsewhere && other.mask == thread.mask) continue;
+    const std::string place = other.state == State::at_warp ? other.intrinsic : "__syncthreads";
+    fail_to_meet(thread,
+                 "waits in " + std::string(thread.intrinsic) + " for lane " + std::to_string(t % 32) +
+                     " of its mask, which waits in " + (is_elsewhere ? place : "one with another mask") +
+                     ". The lanes of a mask must all call the same intrinsic, with that mask.",
+                 thread.barrier, other.barrier);
+  }
+  __builtin_unreachable();
+}
+
 void note_departure(Thread& thread, const void* barrier) {
-  const std::pair<const void*, const void*> places{barrier, std::exchange(thread.last_access, nullptr)};
-  if (!places.second || thread.barrier == barrier || departures_seen.size() == 64) return;
-  if (std::find(departures_seen.begin(), departures_seen.end(), places) != departures_seen.end()) return;
+  if (!settings.checked || sampling::is_on() || std::exchange(thread.has_departed, true)) return;
+  if (!thread.last_return) {
+    fail_to_meet(thread, "skipped a __syncthreads() at which other threads wait. All threads of a block must come to it.",
+                 barrier, thread.last_access);
+  }
+  const std::pair<const void*, const void*> places{barrier, thread.last_return};
+  const bool left_a_loop = std::count(barriers_passed.begin(), barriers_passed.end(), barrier);
+  if (left_a_loop || departures_seen.size() == 64 || std::count(departures_seen.begin(), departures_seen.end(), places))
+    return;
   departures_seen.push_back(places);
   departures.push_back(
       {place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads});
@@ -155,28 +204,30 @@ void note_departure(Thread& thread, const void* barrier) {
 
 void release_barrier() {
   barrier_votes = 0;
-  races::pass_barrier();
+  ordering::pass_barrier();
+  mark_launch(&LaunchRecord::uses_barriers);
   const auto has_ended = [](const Thread& one) { return one.state == State::ended; };
   if (shared_trace::is_on()) shared_trace::note_barrier(std::count_if(threads, threads + thread_count, has_ended));
+  for (int t = 0; t < thread_count; ++t) {
+    if (threads[t].state == State::at_warp) fail_in_warp(threads[t]);
+  }
   const Thread* first = std::find_if_not(threads, threads + thread_count, has_ended);
   for (int t = 0; t < thread_count; ++t) {
     if (threads[t].state == State::ended) {
-      if (threads[t].last_access) note_departure(threads[t], first->barrier);
+      note_departure(threads[t], first->barrier);
       continue;
     }
-    if (threads[t].state == State::at_warp) {
-      enter(threads[t]);
-      fail("deadlock", "waits in a shuffle or __syncwarp for lanes of its mask that never arrive");
-    }
     if (settings.checked && threads[t].barrier != first->barrier) {
-      enter(threads[t]);
-      fail("deadlock", "waits at one __syncthreads() and thread " + coordinates(first->index, running->block_size) +
-                           " at another. All threads of a block must come to the same one: move it out of the branch.",
-           threads[t].barrier, first->barrier);
+      fail_to_meet(threads[t],
+                   "waits at one __syncthreads() and thread " + coordinates(first->index, running->block_size) +
+                       " at another. All threads of a block must come to the same one.",
+                   threads[t].barrier, first->barrier);
     }
     barrier_votes += int(threads[t].offer);
     threads[t].state = State::ready;
   }
+  if (postponed.kind) abandon_for(postponed);
+  if (!std::count(barriers_passed.begin(), barriers_passed.end(), first->barrier)) barriers_passed.push_back(first->barrier);
 }
 
 void run_block(uint64_t number) {
@@ -187,9 +238,10 @@ void run_block(uint64_t number) {
   stop_if_interrupted(nullptr);
   begin_block();
   started_count = waiting_count = 0;
+  barriers_passed.clear();
   while (started_count < thread_count) switch_to(take_fiber());
   while (waiting_count > 0) {
-    if (!release_warps()) release_barrier();
+    if (!(release_warps() | release_polling())) release_barrier();
     for (int number = 0; number < thread_count; ++number) {
       Thread& thread = threads[number];
       if (thread.state != State::ready) continue;
@@ -198,6 +250,7 @@ void run_block(uint64_t number) {
       switch_to(thread.fiber);
     }
   }
+  if (postponed.kind) abandon_for(postponed);
 }
 
 }  // namespace
@@ -243,7 +296,13 @@ int emulator_barrier(bool vote) {
   return barrier_votes;
 }
 
-Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source) {
+Exchange emulator_meet_warp(const char* intrinsic, unsigned mask, uint64_t value, int source, int width) {
+  if (running && (width < 1 || width > 32 || width & (width - 1))) {
+    fail("undefined",
+         "called " + std::string(intrinsic) + " with a width of " + std::to_string(width) +
+             ". CUDA defines it only for a power of two up to 32.",
+         __builtin_return_address(0));
+  }
   if (running && settings.checked && source >= 0 && !(mask >> source & 1)) {
     char text[96];
     snprintf(text, sizeof text, "shuffles from lane %d, which is not in its mask 0x%08x, and so gets any value", source,
@@ -254,9 +313,19 @@ Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source) {
     fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out",
          __builtin_return_address(0));
   }
+  if (running) current->intrinsic = intrinsic, current->barrier = __builtin_return_address(0);
   if (source >= 0) mark_launch(&LaunchRecord::uses_shuffles);
   return received[&wait_at(State::at_warp, mask, value) - threads];
 }
+
+void emulator_iteration() {
+  stop_if_interrupted(__builtin_return_address(0));
+  if (++iterations > most_iterations && settings.checked) stuck(__builtin_return_address(0));
+  if (sampling::is_on() && running && iterations > sampling::most_iterations) sampling::cut_thread_short();
+  if (polls > most_polls && running) wait_at(State::polling, 0, 0);
+}
+
+void emulator_note_return() { last_return = __builtin_return_address(0), last_access = nullptr; }
 
 void emulator_note_mma() { mark_launch(&LaunchRecord::uses_mma); }
 

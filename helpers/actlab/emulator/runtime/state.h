@@ -23,11 +23,12 @@ struct Settings {
 
 struct LaunchRecord {
   char kernel[128];
-  int64_t grid[3], block[3], on_current_stream, steps, shared_bytes, uses_atomics, uses_shuffles, uses_mma, was_cut_short;
+  int64_t grid[3], block[3], on_current_stream, steps, shared_bytes, uses_atomics, uses_shuffles, uses_mma;
+  int64_t was_cut_short, forgets_accesses, shifts_too_far, uses_barriers, exchanges_values, overflows, underflows;
 };
 
 struct AccessRecord {
-  int64_t launch, block, thread, region, offset, bytes, is_write, instruction;
+  int64_t launch, block, thread, region, offset, bytes, is_write, instruction, alignment;
 };
 
 Settings settings;
@@ -44,7 +45,9 @@ constexpr size_t stack_bytes = 1 << 20;
 const char* thread_stack;  // of the thread that is running
 uint32_t block_number, thread_number;  // in the grid, and in the block
 int64_t accesses_of_thread;
-const void* last_access;  // the instruction of this thread's, since it last waited
+const void *last_access, *last_return;  // instructions of this thread's, since it last waited
+uintptr_t polled;  // by an atomic or a volatile read,
+int64_t polls;     // so many times in a row
 int64_t steps;  // the work of this launch, counted so that no decision rests on a clock
 
 }  // namespace emulator

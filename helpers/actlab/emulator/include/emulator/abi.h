@@ -58,17 +58,19 @@ __attribute__((visibility("default"))) extern EMULATOR_POSITION emulator_positio
 
 EMULATOR_API void emulator_launch(const emulator::Launch& launch);
 EMULATOR_API int emulator_barrier(bool vote);  // returns how many threads voted true
-EMULATOR_API emulator::Exchange emulator_meet_warp(unsigned mask, uint64_t value, int source = -1);
+EMULATOR_API emulator::Exchange emulator_meet_warp(const char* intrinsic, unsigned mask, uint64_t value,
+                                                   int source = -1, int width = 32);
 EMULATOR_API void emulator_note_mma();
 EMULATOR_API void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* name);
 EMULATOR_API void* emulator_dynamic_shared();
 EMULATOR_API void* emulator_malloc(size_t bytes);
 EMULATOR_API void emulator_free(void* address);
 EMULATOR_API int emulator_multiprocessors(int usual);
-EMULATOR_API void emulator_fence();
+EMULATOR_API void emulator_fence(bool is_for_all_blocks);
 EMULATOR_API void emulator_begin_atomic(bool compares);
 EMULATOR_API void emulator_end_atomic();
 EMULATOR_API void emulator_iteration();
+EMULATOR_API void emulator_note_return();
 EMULATOR_API bool emulator_in_kernel();
 EMULATOR_API void emulator_enter_kernel(const char* name, unsigned most_threads);
 EMULATOR_API void* emulator_memmove(void* to, const void* from, size_t bytes);

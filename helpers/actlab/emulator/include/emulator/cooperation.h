@@ -11,10 +11,10 @@ EMULATOR_BARRIER int __syncthreads_count(int vote) { return emulator_barrier(vot
 EMULATOR_BARRIER int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
 EMULATOR_BARRIER int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
 #undef EMULATOR_BARRIER
-inline void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp(mask, 0); }
-inline void __threadfence() { emulator_fence(); }
-inline void __threadfence_block() { emulator_fence(); }
-inline void __threadfence_system() { emulator_fence(); }
+inline void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp("__syncwarp", mask, 0); }
+inline void __threadfence() { emulator_fence(true); }
+inline void __threadfence_block() { emulator_fence(false); }
+inline void __threadfence_system() { emulator_fence(true); }
 [[noreturn]] inline void __trap() { emulator_trap("called __trap()"); }
 
 namespace emulator {
@@ -22,14 +22,21 @@ namespace emulator {
 inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
 
 template <class T>
-T shuffle(unsigned mask, T value, int source) {
+T shuffle(const char* intrinsic, unsigned mask, T value, int source, int width) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
   uint64_t bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  const Exchange exchange = emulator_meet_warp(mask, bits, source);
+  const Exchange exchange = emulator_meet_warp(intrinsic, mask, bits, source, width);
   bits = exchange.lanes >> source & 1 ? exchange.value[source] : ~uint64_t(2);  // a NaN that failure.py knows
   __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof value);
   return value;
+}
+
+inline unsigned ballot(const char* intrinsic, unsigned mask, bool vote) {
+  const Exchange exchange = emulator_meet_warp(intrinsic, mask, vote);
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= unsigned(exchange.value[lane]) << lane;
+  return votes & exchange.lanes;
 }
 
 template <class T>
@@ -43,34 +50,30 @@ T sum(T a, T b) {
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-  return emulator::shuffle(mask, value, emulator::lane() / width * width + (source & (width - 1)));
+  return emulator::shuffle("__shfl_sync", mask, value, (emulator::lane() & -width) + (source & (width - 1)), width);
 }
 template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
   delta %= 32;
-  return emulator::shuffle(mask, value, lane % width + delta < unsigned(width) ? lane + delta : lane);
+  const bool is_inside = (lane & (width - 1)) + delta < unsigned(width);
+  return emulator::shuffle("__shfl_down_sync", mask, value, is_inside ? lane + delta : lane, width);
 }
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
   delta %= 32;
-  return emulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
+  return emulator::shuffle("__shfl_up_sync", mask, value, (lane & (width - 1)) >= delta ? lane - delta : lane, width);
 }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
   const int lane = emulator::lane(), source = lane ^ (flip & 31);
-  return emulator::shuffle(mask, value, source / width <= lane / width ? source : lane);
+  return emulator::shuffle("__shfl_xor_sync", mask, value, (source & -width) <= (lane & -width) ? source : lane, width);
 }
 
-inline unsigned __ballot_sync(unsigned mask, int vote) {
-  const emulator::Exchange exchange = emulator_meet_warp(mask, vote != 0);
-  unsigned votes = 0;
-  for (int lane = 0; lane < 32; ++lane) votes |= unsigned(exchange.value[lane]) << lane;
-  return votes & exchange.lanes;
-}
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot("__ballot_sync", mask, vote); }
+inline int __any_sync(unsigned mask, int vote) { return emulator::ballot("__any_sync", mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return emulator::ballot("__all_sync", mask, !vote) == 0; }
 
 // Threads take turns and never inside one of these, so a plain update is atomic.
 #define EMULATOR_ATOMIC(name, update)                    \

@@ -22,6 +22,11 @@ __attribute__((always_inline)) constexpr void iteration() {
   if (!__builtin_is_constant_evaluated()) emulator_iteration();
 }
 
+// Every return that can end a thread has one of these: a thread may return before a barrier, but not go round it.
+__attribute__((always_inline)) constexpr void returning() {
+  if (!__builtin_is_constant_evaluated()) emulator_note_return();
+}
+
 constexpr bool in_kernel() { return !__builtin_is_constant_evaluated() && emulator_in_kernel(); }
 
 // Every kernel starts with this, and gives it its __launch_bounds__.

@@ -22,7 +22,7 @@ __attribute__((no_sanitize("thread"), noinline)) inline void mma(float* d, const
     bits &= 0xffffe000;
     __builtin_memcpy(own + i, &bits, sizeof bits);
   }
-  const Exchange places = emulator_meet_warp(~0u, uintptr_t(own));
+  const Exchange places = emulator_meet_warp("mma", ~0u, uintptr_t(own));
   if (places.lanes != ~0u)
     emulator_trap("called mma without all 32 lanes of its warp: is the block too small, or the call inside an if?");
   emulator_note_mma();

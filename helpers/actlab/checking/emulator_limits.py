@@ -1,0 +1,45 @@
+"""Names each limit of the emulator that touches the code which it ran, since each is a way to a false "right"."""
+
+import re
+import shutil
+from collections.abc import Iterator
+
+from ..common.cpp_text import code_only
+from ..compiler import toolchain
+from ..course import releases
+from ..emulator.memory_spaces import HOST_DEVICE
+from .findings import fragile
+from .report import Finding
+from .runner import Runner
+
+_APPROXIMATE = re.compile(r"\b__(?:exp|exp10|log|log2|log10|sin|cos|sincos|tan|tanh|pow)f\b|\b__fdividef\b")
+
+
+def limits(runner: Runner) -> Iterator[Finding | str]:
+    if not runner.was_emulated:
+        return
+    yield from runner.untried
+    compiler, projects = toolchain.host_compiler(), [one.project for one in runner.extensions]
+    if compiler.is_clang:
+        yield "the alignment of vectors, local arrays and variables without a value, which clang hides (g++ does not)"
+    elif compiler.major < 12:
+        yield "variables that were never given a value, which takes g++ 12"
+    if not shutil.which("addr2line"):
+        yield "whether a thread returns before a barrier or after it, which takes addr2line"
+    files = (file for project in projects for source in project.all_sources for file in source.files.items())
+    names = {
+        name for file in files if not releases.has_shipped(*file) for name in _APPROXIMATE.findall(code_only(file[1]))
+    }
+    names |= {flag for project in projects for flag in project.nvcc_flags if flag.lstrip("-") == "use_fast_math"}
+    if names and runner.device.type == "cpu":
+        yield f"the error of {', '.join(sorted(names))} on a GPU, which the emulator does not have"
+
+
+def forgotten_device(runner: Runner) -> Iterator[Finding | str]:
+    """Here every tensor is on the CPU, so Python that leaves out `device=` works. A solution file's never does."""
+    if not runner.was_emulated or runner.isolation or runner.device.type != "cpu":
+        return
+    case = runner.ordinary[0]
+    failure = runner.attempt_if_accepted(case, default_device=HOST_DEVICE)
+    if failure and failure.kind == "device" and not runner.attempt_if_accepted(case):
+        yield fragile(failure, "device", "It is right only while a tensor made without device= counts as the GPU's.")
