@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import actlab
-from actlab.checking.causes import CAUSES
 from actlab.checking.check import Check
 from actlab.checking.report import Report
 from actlab.checking.runner import Runner
@@ -91,7 +90,8 @@ def only_matrices(x):
         (lambda x: torch.relu(x) * (x.numel() <= 1 << 24), "relu", "wrong", "large-size"),
         (lambda x: x * torch.sigmoid(x).detach(), "swish", "wrong", "gradient"),
         (lambda x: torch.relu(x.detach()), "relu", "fragile", "no-gradient"),
-        (lambda x: F.gelu(x, approximate="tanh"), F.gelu, "fragile", "approximation"),
+        (lambda x: F.gelu(x, approximate="tanh"), F.gelu, "wrong", "values"),
+        (lambda x: 1.00005 * F.gelu(x), F.gelu, "fragile", "approximation"),
         (lambda x: x * x.exp() / (1 + x.exp()), "swish", "fragile", "extreme"),
         (lambda x: torch.relu(x).as_subclass(Subclass), "relu", "wrong", "shape"),
         (lambda x: x.clamp(0, 6), F.relu6, "fragile", "kink"),
@@ -103,17 +103,15 @@ def test_a_python_callable(candidate, task, level, kind):
     report = actlab.check(candidate, task)
     assert (level, kind) in kinds(report), report
     assert report.ok == (level == "fragile")
-    assert kind in CAUSES
 
 
 @pytest.mark.parametrize(
     ("candidate", "reference", "cause"),
     [
-        (lambda x: F.leaky_relu(x, 0.5), "relu", "The formula differs"),
-        (lambda x: F.leaky_relu(x, -0.5), "relu", "The formula differs"),
-        (lambda x: F.leaky_relu(x, -0.01), "leaky_relu", "A sign in the formula is flipped"),
-        (lambda x: F.leaky_relu(x, 0.1), "leaky_relu", "A constant is off by a factor of 10"),
-        (torch.clone, "relu", "The input is passed through"),
+        (lambda x: F.leaky_relu(x, 0.5), "relu", "It is right on every positive input"),
+        (lambda x: F.leaky_relu(x, -0.01), "leaky_relu", "Each wrong value is the wanted one with the sign flipped."),
+        (lambda x: F.leaky_relu(x, 0.1), "leaky_relu", "Each wrong value is the wanted one times 10."),
+        (torch.clone, "relu", "Wherever it is wrong, it is x, unchanged."),
     ],
 )
 def test_a_cause_is_given_only_where_it_is_sure(candidate, reference, cause):

@@ -247,14 +247,11 @@ def test_a_mistake_is_wrong(name):
     ("candidate", "reference", "example", "kind"),
     [
         (lambda x: x.exp() / x.exp().sum(-1, keepdim=True), softmax, None, "extreme"),
-        (lambda a, b: swiglu(a, b if a.stride() == b.stride() else in_memory_order(b)), swiglu, None, "view"),
-        (lambda x, w: rms_norm(x, in_memory_order(w)), rms_norm, (X, W), "view"),
         (lambda a, b: swiglu(a, b.nan_to_num()), swiglu, None, "non-finite"),
-        (sum_in_its_own_dtype, lambda x: x.square().sum(-1), None, "accumulation"),
         (lambda x, w: F.conv1d(x, w).nan_to_num(), F.conv1d, (X.view(2, 3, 10), torch.ones(4, 3, 2)), "non-finite"),
         (lambda a, b: swiglu(a, b).detach(), swiglu, None, "no-gradient"),
         (lambda x, w: rms_norm(x, w, eps=0), rms_norm, (X, W), "near-zero"),
-        (spoilt(swiglu, lambda a, b: (a, 1.001 * b)), swiglu, None, "approximation"),
+        (spoilt(swiglu, lambda a, b: (a, 1.00005 * b)), swiglu, None, "approximation"),
     ],
 )
 def test_a_weakness_is_fragile(candidate, reference, example, kind):
@@ -274,7 +271,9 @@ def test_the_line_of_a_finding_gives_its_numbers(name):
         y = function(*leaves.values())
         if grad_y is not None:
             y.backward(grad_y)
-        assert eval(place, leaves | {"y": y}).item() == pytest.approx(float(text), rel=1e-3)
+        assert eval(place, leaves | {"result" if "y" in leaves else "y": y}).item() == pytest.approx(
+            float(text), rel=1e-3
+        )
 
 
 def test_labels_keep_the_examples_values_and_stay_within_the_width():

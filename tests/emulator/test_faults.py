@@ -52,7 +52,7 @@ def f(without_gpu):
         (7, "out-of-bounds", "read an address that is near no tensor"),
         (8, "crash", "block 0, thread 0 divided an integer by zero"),
         (9, "hang", "block 0, thread 0 is stuck in a loop"),
-        (10, "deadlock", "block 0, thread 1 waits in a shuffle"),
+        (10, "deadlock", "block 0, thread 1 waits in __shfl_sync for lane 0 of its mask, which waits in __sync"),
         (12, "crash", "block 2, thread 2 failed assert(i < n)"),
         (13, "crash", "f: the host code divided an integer by zero"),
     ],

@@ -11,17 +11,17 @@ from actlab.common.errors import KernelError
 RACES = {
     "missing_barrier": "thread 1 read element 0 (byte offset 0) of __shared__ tile, which block 0, thread 0 wrote",
     "reused_too_soon": "thread 1 wrote element 1 (byte offset 4) of __shared__ tile, which block 0, thread 0 read",
-    "plain_sum": "use atomicAdd",
+    "plain_sum": "only an atomic such as atomicAdd does in one step",
     "sum_across_blocks": "element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "vector_then_element": "thread 63 read element 6 (byte offset 24) of y, which block 0, thread 1 wrote",
     "overlapping_vectors": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "last_writer_wins": "thread 1 wrote element 0 (byte offset 0) of y, which block 0, thread 0 wrote",
     "atomic_read_too_soon": "__shared__ total, which block 0, thread 0 read",
-    "warp_in_step": "Put __syncthreads()",
+    "warp_in_step": "No __syncthreads() lies between",
     "syncwarp_across_warps": "thread 0 read element 63",
     "shared_halves": "read 2 bytes at byte offset 0 of extern __shared__",
     "device_variable": "of the __device__ variables",
-    "last_block_without_fence": "Blocks cannot wait for each other",
+    "last_block_without_fence": "Nothing orders one block after the other",
 }
 DIVERGENT = {
     "two_barriers": "thread 32 waits at one __syncthreads() and thread 0 at another",

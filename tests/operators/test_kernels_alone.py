@@ -162,7 +162,8 @@ def test_a_loop_that_every_thread_repeats_is_named_at_a_small_size():
 def test_autograd_notices_a_write_and_compile_steps_around_a_launch(cell, device):
     x = torch.ones(4, device=device, requires_grad=True)
     y = x.exp()
-    cell["scale"][1, 4](x, y, 4, 1)
+    with torch.no_grad():
+        cell["scale"][1, 4](x, y, 4, 1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
     assert torch.compile(doubling(cell["scale"]), backend="eager")(x).tolist() == [2] * 4

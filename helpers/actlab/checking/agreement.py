@@ -73,6 +73,18 @@ def differs(
     return bad & (got != wanted) & ~(got.isnan() & wanted.isnan()) if bad.any() else bad
 
 
+def is_rounding_in_16_bits(got: Tensor, wanted: Tensor) -> bool:
+    """Whether the errors are small overall and of both signs, as when each step is rounded to that dtype."""
+    if not got.is_floating_point() or got.element_size() != 2:
+        return False
+    eps, wanted = torch.finfo(got.dtype).eps, wanted.double().flatten()
+    error = got.double().flatten() - wanted
+    is_small = (
+        error.norm() <= (0.02 + 16 * eps) * wanted.norm() and error.abs().max() <= (0.02 + 48 * eps) * wanted.abs().max()
+    )
+    return bool(is_small and error.dot(wanted).abs() <= 8 * eps * wanted.dot(wanted))
+
+
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
     """By default cuDNN rounds a convolution's inputs to 10 bits, which a large result shows as wrong values."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -85,14 +86,11 @@ def _attempt(runner: Runner, case: Case) -> Failure | None:
 
 
 def _cause(runner: Runner, failure: Failure) -> str | None:
-    def attempt(shape: Shape) -> object:
-        try:
-            return any(_attempt(runner, runner.problem.case(shape, inputs.wave(size))) for size in (4, -4))
-        except ReferenceRefused:
-            return True
+    def cases(shape: Shape) -> list[Case]:
+        return [runner.problem.case(shape, inputs.wave(size)) for size in (4, -4)]
 
     pattern = " ".join(filter(None, [by_numbers(runner, failure), where_it_is_right(runner, failure)]))
-    return pattern or by_shape(runner, failure, attempt)
+    return pattern or by_shape(runner, failure, cases, functools.partial(_attempt, runner))
 
 
 def _other_layouts(runner: Runner, backward: Backward) -> Iterator[Finding]:

@@ -37,6 +37,13 @@ class Case:
         changed = {name: self.expressions[name] + method for name in names}
         return dataclasses.replace(self, expressions={**self.expressions, **changed})
 
+    def with_other_values(self, phase: int) -> "Case":
+        """Of the same size and spread, where they are generated."""
+        moved = {
+            name: text.replace(".sin()", f".add({2.3 * phase:g}).sin()") for name, text in self.expressions.items()
+        }
+        return dataclasses.replace(self, expressions=moved) if phase else self
+
     def values(self, signature: Signature) -> dict[str, Any]:
         """In the order of the call. What the signature does not name, such as grad_y, comes last."""
         values: dict[str, Any] = dict.fromkeys(one.name for one in signature.arguments)

@@ -7,6 +7,7 @@ import torch
 
 from ..tasks.signature import Argument, Kind
 from . import inputs
+from .agreement import is_rounding_in_16_bits
 from .failure import Failure
 from .findings import fragile, in_another_form
 from .inputs import Case, Layout
@@ -49,6 +50,13 @@ def views(runner: Runner) -> Iterator[Finding | str]:
 def worst_of(runner: Runner, failures: Iterable[Failure], kind: str, cause: str) -> Iterator[Finding]:
     """A refusal of one layout or dtype must not hide wrong numbers in the next."""
     for failure in failures:
+        if (
+            failure.numbers
+            and is_rounding_in_16_bits(failure.numbers.got, failure.numbers.wanted)
+            and kind in ("dtype", "accumulation")
+        ):
+            yield fragile(failure, kind, cause)
+            continue
         yield in_another_form(failure, kind, cause, is_posed=bool(runner.isolation))
         if failure.kind != "raises" or runner.isolation:
             return
@@ -99,8 +107,6 @@ def dtypes(runner: Runner) -> Iterator[Finding | str]:
                 yield fragile(failure, "dtype", "Its values are right.")
                 break
             yield from worst_of(runner, [failure], "dtype", f"It is right in {str(own).removeprefix('torch.')}.")
-            if failure.kind != "raises":
-                return
             break
 
 
@@ -119,19 +125,23 @@ def accumulation(runner: Runner) -> Iterator[Finding | str]:
     if runner.signature.is_elementwise:
         return
     short, long = runner.problem.fit((2, 8)), runner.problem.fit((1, 1 << 16))
+    has_the_digits = False
     for dtype in (torch.bfloat16, torch.float16):
         narrow = runner.signature.in_dtype(dtype)
         if runner.attempt_if_accepted(inputs.build(narrow, short, inputs.uneven)):
             continue
         failure = runner.attempt_if_accepted(inputs.build(narrow, long, inputs.uneven))
-        if (
-            failure
-            and failure.kind is None
-            and not runner.attempt_if_accepted(inputs.build(runner.signature, long, inputs.uneven))
-        ):
+        if not (failure and failure.numbers):
+            has_the_digits = not failure
+            continue
+        if runner.attempt_if_accepted(inputs.build(runner.signature, long, inputs.uneven)):
+            return
+        if has_the_digits:  # so it has met a limit, float16's largest number
+            yield fragile(failure, "accumulation", "It is right in bfloat16, which has fewer digits and a wider range.")
+        else:
             cause = f"It is right on rows of {short[-1]} in this dtype, and on this row in float32."
             yield from worst_of(runner, [failure], "accumulation", cause)
-            return
+            has_the_digits = is_rounding_in_16_bits(failure.numbers.got, failure.numbers.wanted)
 
 
 def _tensors(runner: Runner) -> list[Argument]:

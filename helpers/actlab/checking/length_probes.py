@@ -3,9 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from .agreement import ReferenceRefused
 from .causes.sizes import Axis
-from .failure import Failure
 from .findings import at_a_size
 from .inputs import Case
 from .lengths import Length, Lengths
@@ -24,7 +22,7 @@ def each_length(runner: Runner) -> Iterator[Finding | str]:
             if lengths.elements(case) > _MOST_ELEMENTS:
                 break
             if failure := runner.attempt_if_accepted(case):
-                axis = Axis(runner, functools.partial(_attempt, runner, lengths, length))
+                axis = Axis(runner, functools.partial(_cases, lengths, length), runner.attempt)
                 cause = None if failure.kind in ("hang", "raises") else axis.explain(new, "a length of {}")
                 yield at_a_size(failure, "size", cause and f"Only {length.name} changed. {cause}")
                 if not failure.is_a_refusal:
@@ -43,10 +41,6 @@ def all_odd(lengths: Lengths) -> Case | None:
     return case if case and lengths.elements(case) <= _MOST_ELEMENTS else None
 
 
-def _attempt(runner: Runner, lengths: Lengths, length: Length, new: int) -> Failure | bool | None:
-    """True where it cannot be tried."""
+def _cases(lengths: Lengths, length: Length, new: int) -> list[Case]:
     case = lengths.case({length: new})
-    try:
-        return new < lengths.least(length) or lengths.elements(case) > _MOST_ELEMENTS or runner.attempt(case)
-    except ReferenceRefused:
-        return True
+    return [case] if new >= lengths.least(length) and lengths.elements(case) <= _MOST_ELEMENTS else []

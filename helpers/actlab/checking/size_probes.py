@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ import torch
 from ..common.errors import BuildError
 from ..tasks.signature import Shape, Structure
 from . import inputs, sampled_probes
-from .agreement import ReferenceRefused, Unjudgeable
+from .agreement import Unjudgeable
 from .causes.sizes import by_shape
 from .failure import ContextLost, Failure
 from .findings import at_a_size, fragile, in_another_form
@@ -71,13 +72,7 @@ def within_what_it_takes(runner: Runner) -> tuple[Runner, list[Finding]]:
 
 
 def cause_by_shape(runner: Runner, failure: Failure) -> str | None:
-    def attempt(shape: Shape) -> Failure | bool | None:
-        try:
-            return next(filter(None, map(runner.attempt, _cases(runner, shape))), None)
-        except ReferenceRefused:
-            return True
-
-    return None if failure.cause else by_shape(runner, failure, attempt)
+    return by_shape(runner, failure, functools.partial(_cases, runner), runner.attempt)
 
 
 def _row_shapes(runner: Runner) -> list[Shape]:

@@ -109,7 +109,7 @@ def near_zero(runner: Runner) -> Iterator[Finding | str]:
     for size in (1e-3, 1e-5, 0.0):
         pattern = inputs.wave(size) if size else inputs.constants([0.0])
         if failure := runner.attempt_if_accepted(_rows(runner, pattern), runner.rough):
-            why = magnitudes.out_of_range(runner, failure, plain)
+            why = magnitudes.out_of_range(runner, failure, plain) or magnitudes.ignores_scale(runner, plain, failure)
             yield fragile(failure, "near-zero", _and(runner, plain, f"until they are scaled by {size / 4:g}", why))
             return
 
@@ -154,7 +154,7 @@ def _cause_of_a_value(runner: Runner, failure: Failure, sizes: Sequence[float], 
     return (
         magnitudes.out_of_range(runner, failure, case_at(1.0))
         or magnitudes.lost_digits(runner, around, [math.copysign(size, given[chosen]) for size in sizes], words)
-        or (magnitudes.levels_off(runner, case_at, given[chosen]) if abs(given[chosen]) > 20 else None)
+        or magnitudes.levels_off(runner, case_at, given[chosen])
     )
 
 

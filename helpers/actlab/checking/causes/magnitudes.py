@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+import torch
+
 from ..agreement import ReferenceRefused
 from ..failure import Failure
 from ..inputs import Case
@@ -38,13 +40,24 @@ def lost_digits(runner: Runner, case_at: Callable[[float], Case], ladder: Sequen
 
 
 def levels_off(runner: Runner, case_at: Callable[[float], Case], value: float) -> str | None:
-    answers = [runner.results(case_at(factor * value)) for factor in (1, 2)]
-    if not (answers[0] and answers[1] and math.isfinite(value)) or runner.attempt_if_accepted(case_at(value / 100)):
+    answers = [runner.results(case_at(factor * value)) for factor in (1, 2)] if 20 < abs(value) < 1e30 else [None]
+    if not all(answers) or runner.attempt_if_accepted(case_at(value / 100)):
         return None
     first, second = (one[0].flatten()[0].item() for one in answers if one)
     return (
         f"It gives {first:.5g} for {2 * value:g} too." if first == second and math.isfinite(first) and first else None
     )
+
+
+def ignores_scale(runner: Runner, plain: Case, failure: Failure) -> str | None:
+    numbers, got = failure.numbers, runner.results(plain)
+    is_the_same = (
+        numbers
+        and got
+        and got[numbers.place].shape == numbers.got.shape
+        and torch.allclose(got[numbers.place], numbers.got, 1e-3, 1e-6)
+    )
+    return "Its result is the same at both scales, and the reference's is not." if is_the_same else None
 
 
 def _error(runner: Runner, case: Case) -> float:

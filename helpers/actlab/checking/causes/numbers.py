@@ -1,5 +1,6 @@
 """What wrong numbers have in common, with the reference's, with the arguments, and with the launch."""
 
+import contextlib
 import dataclasses
 import itertools
 
@@ -19,7 +20,7 @@ _ALIKE = Tolerance(1e-4, 2e-5)
 def by_numbers(runner: Runner, failure: Failure) -> str | None:
     if failure.numbers is None or failure.case is None:
         return None
-    experiments = (_nothing_is_shared, _unset_variable, _misplaced, _swapped, _pattern, _ignored)
+    experiments = (_nothing_is_shared, _unset_variable, _misplaced, _of_other_arguments, _pattern, _ignored)
     return next(filter(None, (one(runner, failure, failure.numbers) for one in experiments)), None)
 
 
@@ -88,19 +89,25 @@ def _misplaced(runner: Runner, failure: Failure, numbers: Numbers) -> str | None
     return None
 
 
-def _swapped(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
+def _of_other_arguments(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
     assert failure.case
     arguments = runner.arguments(failure.case)
-    tensors = [name for name, value in arguments.items() if isinstance(value, Tensor) and value.is_floating_point()]
-    for a, b in itertools.combinations(tensors[:6], 2):
-        if arguments[a].shape != arguments[b].shape:
-            continue
-        try:
-            other = runner.expected(arguments | {a: arguments[b], b: arguments[a]}, failure.derived)
-        except ReferenceRefused:
-            continue
-        if _fits(numbers.got, other.wanted[numbers.place]):
-            return f"It is what the reference gives with {a} and {b} swapped."
+    floats = (name for name, value in arguments.items() if isinstance(value, Tensor) and value.is_floating_point())
+    tensors = {name: arguments[name] for name in itertools.islice(floats, 6)}
+    changes = {
+        f"with {a} and {b} swapped": {a: tensors[b], b: tensors[a]}
+        for a, b in itertools.combinations(tensors, 2)
+        if tensors[a].shape == tensors[b].shape
+    }
+    for name, value in tensors.items() if len(tensors) > 1 else ():
+        if value.numel() > 1:
+            changes[f"if every element of {name} is its first"] = {name: value.flatten()[0].expand(value.shape)}
+        if value.dim() == 2:
+            changes[f"if {name} is read column by column"] = {name: value.reshape(value.shape[::-1]).T}
+    for words, change in changes.items():
+        with contextlib.suppress(ReferenceRefused):
+            if _fits(numbers.got, runner.expected(arguments | change, failure.derived).wanted[numbers.place]):
+                return f"It is what the reference gives {words}."
     return None
 
 
