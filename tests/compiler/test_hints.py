@@ -22,6 +22,18 @@ HOST = "\nTensor f(Tensor x) {\n  k[blocks_for(4, 2), 2](nullptr, nullptr, 0);\n
         (HEAD + "float4 v = reinterpret_cast<const float4*>(x);\n}", "Put a * before it"),
         (HEAD + "y[0] = sigmoid(x[0]);\n}", "1 / (1 + expf(-x))"),
         (HEAD + "float a[4], b[2], d[4];\n  actlab::mma(d, a, b);\n}", '#include "mma.cuh"'),
+        (HEAD + "return x[0];\n}", "returns nothing: store the result"),
+        (HEAD + "i = threadIdx.x;\n}", "as in int i = 0;"),
+        (HEAD + "for (i = 0; i < n; ++i) y[i] = 0;\n}", "as in int i = 0;"),
+        (HEAD + "y[0] = torch.exp(x[0]);\n}", "CUDA has expf"),
+        (HEAD + "y[0] = math.sqrt(x[0]);\n}", "cannot call Python's modules"),
+        (HEAD + "y[0] = len(x);\n}", "does not know its length"),
+        (HEAD + "y[0] = x.shape[0];\n}", "does not know its length"),
+        (HEAD + "for i in range(n) { y[i] = 0; }\n}", "for (int i = 0; i < n; ++i)"),
+        (HEAD + "y[0] = x[0] if x[0] > 0 else 0;\n}", "c ? a : b"),
+        (HEAD + "bool flag = True;\n}", "true, false and nullptr"),
+        (HEAD + "print(n);\n}", "write printf("),
+        (HEAD + 'y[0] = -float("inf");\n}', "INFINITY"),
     ],
     ids=lambda text: text[-24:],
 )
@@ -30,6 +42,29 @@ def test_the_hint(source, hint, without_gpu):
         build_cell(source)
     _error, _line, said, _log = str(raised.value).splitlines()
     assert hint in said
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "line"),
+    [
+        ("__global__ float f(const float* x) { return x[0]; }", "Write __global__ void f, and store each result", 2),
+        ("__global__ void f(Tensor x, Tensor y) {}", "cannot take a Tensor. Write float* x", 2),
+        ("__global__ void f(int n,\n const torch::Tensor& a) {}", "cannot take a Tensor. Write float* a", 3),
+        (HEAD + "y[0]\u00a0= 1;\n}", "column 7 holds U+00A0, a no-break space", 3),
+        (
+            HEAD + "float a\u200b = 1;\n  y[0] = a;\n}",
+            "U+200B, a zero width space, as pasted text often does: delete it",
+            3,
+        ),
+        (HEAD + "printf(\u201chi\u201d);\n}", "type a straight quote in its place", 3),
+        (HEAD + "y[0] = \u22121;\n}", "a minus sign, as pasted text often does: type - in", 3),
+        (HEAD + "int half = n // 2;\n  y[0] = half;\n}", "has a //, which starts a comment", 3),
+    ],
+)
+def test_a_slip_is_named_at_its_line(source, words, line, without_gpu):
+    with pytest.raises(BuildError) as raised:
+        build_cell(source)
+    assert words in str(raised.value) and f"cell, line {line}:" in str(raised.value)
 
 
 def test_a_launch_written_as_in_python_is_refused():
@@ -43,7 +78,9 @@ def test_two_indices_are_refused():
 
 
 def test_other_commas_in_brackets_build(without_gpu):
-    body = "auto [a, b] = make_int2(1, 2);\n  y[0] = [x, n] { return x[min(n, 1)]; }() + a + b;  // x[i, j]\n}"
+    body = (
+        "auto [a, b] = make_int2(1, 2);\n  y[0] = [x, n] { return x[min(n, 1)]; }() + a + b;  // x[i, j]\u00a0\u201c\n}"
+    )
     y = torch.zeros(1)
     build_cell(HEAD + body)["k"][1, 1](torch.tensor([0.0, 4.0]), y, 2)
     assert y.item() == 7

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import threading
+import uuid
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 import actlab
 from actlab.common.errors import KernelError
 from actlab.emulator import session
-from actlab.notebook import exercise
+from actlab.notebook import exercise, save_figures
 from actlab.notebook.magic import build_cell
 from support import ROOT, python, scaling_source
 
@@ -147,6 +148,36 @@ def test_a_build_error_says_what_to_do(shell, capsys, old, new, message, without
     source = source.replace("OPERATOR(scale", "OPERATOR(tanh") if "tanh" in new else source
     text = shown(shell, capsys, "%%cuda\n" + source)
     assert message in text and "Traceback" not in text
+
+
+@pytest.mark.parametrize("above", ["# my kernel\n", "// mine\n\n"])
+def test_a_comment_may_stand_above_the_magic_and_lines_keep_their_numbers(shell, capsys, above):
+    kernel = "%%cuda\n__global__ void fill(float* y) { y[1] = 1; }"
+    assert shell.run_cell(above + kernel).success
+    assert f"cell, line {above.count(chr(10)) + 2}:" in shown(shell, capsys, "fill[1, 1](torch.ones(1))")
+    assert "%%cuda must be the first line of its cell" in shown(shell, capsys, f"import torch\n{kernel}")
+    assert shell.run_cell(f'text = """\n{kernel}"""').success
+
+
+def test_an_interrupted_build_gets_one_line_and_starts_afresh(shell, capsys, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    cell = f"%%cuda\n__global__ void k(float* y) {{ y[0] = 1; }}  // {uuid.uuid4()}: not in any cache"
+    with monkeypatch.context() as patch:
+        patch.setattr("actlab.compiler.ninja.run", interrupted)
+        assert shown(shell, capsys, cell) == "Interrupted: the build was stopped, and starts afresh the next time.\n"
+    assert shell.run_cell(cell).success
+
+
+def test_save_figures_takes_a_trace_and_refuses_what_has_no_picture(tmp_path, without_gpu):
+    fill = build_cell("__global__ void fill(float* y) { y[1] = 1; }")["fill"]
+    trace = actlab.trace(fill[1, 1], torch.ones(2))
+    with pytest.raises(TypeError, match="expected run to be a figure.*got Results: draw it with actlab.plot_speedup"):
+        save_figures(tmp_path, threads=trace, run=actlab.recorded("relu"))
+    assert not list(tmp_path.iterdir())
+    save_figures(tmp_path, threads=trace)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["threads.pdf", "threads.png", "threads.svg"]
 
 
 def test_no_registration_aborts_python(without_gpu):

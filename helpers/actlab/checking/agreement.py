@@ -80,7 +80,8 @@ def is_rounding_in_16_bits(got: Tensor, wanted: Tensor) -> bool:
     eps, wanted = torch.finfo(got.dtype).eps, wanted.double().flatten()
     error = got.double().flatten() - wanted
     is_small = (
-        error.norm() <= (0.02 + 16 * eps) * wanted.norm() and error.abs().max() <= (0.02 + 48 * eps) * wanted.abs().max()
+        error.norm() <= (0.02 + 16 * eps) * wanted.norm()
+        and error.abs().max() <= (0.02 + 48 * eps) * wanted.abs().max()
     )
     return bool(is_small and error.dot(wanted).abs() <= 8 * eps * wanted.dot(wanted))
 

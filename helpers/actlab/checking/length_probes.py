@@ -23,7 +23,11 @@ def each_length(runner: Runner) -> Iterator[Finding | str]:
                 break
             if failure := runner.attempt_if_accepted(case):
                 axis = Axis(runner, functools.partial(_cases, lengths, length), runner.attempt)
-                cause = None if failure.kind in ("hang", "raises") else axis.explain(new, "a length of {}")
+                cause = (
+                    None
+                    if failure.kind in ("hang", "raises")
+                    else axis.explain(new, "a length of {}", min(4, length.given))
+                )
                 yield at_a_size(failure, "size", cause and f"Only {length.name} changed. {cause}")
                 if not failure.is_a_refusal:
                     return

@@ -136,7 +136,9 @@ class Runner:
             results = as_tuple(self.run(case, arguments, range(len(arguments)), derived=derived, **how))
         except CallFailed:
             return None
-        return tuple(one.detach() for one in results) if all(type(one) is Tensor for one in results) else None
+        return (
+            tuple(comparable(one.detach()) for one in results) if all(type(one) is Tensor for one in results) else None
+        )
 
     def _with_origin_of_poison(self, found: Failure, tolerance: Tolerance | None) -> Failure:
         """Arithmetic hands the poison on, so only another filling tells what nobody wrote from what was added to."""
@@ -326,7 +328,9 @@ class Runner:
             if bad.any():
                 alike = [own.name for own in self.signature.generated if arguments[own.name].shape == bad.shape]
                 given = [comparable(arguments[own]) for own in alike]
-                return failure.of_numbers(line, Numbers(given, one.detach(), wanted, bad, name, place), alike)
+                return failure.of_numbers(
+                    line, Numbers(given, comparable(one.detach()), wanted, bad, name, place), alike
+                )
         return None
 
     @functools.cached_property

@@ -185,12 +185,11 @@ def _beside_a_smaller_one(runner: Runner, failure: Failure, good: int) -> str | 
 
 
 def empty(runner: Runner) -> Iterator[Finding | str]:
-    if failure := runner.attempt_if_accepted(
-        runner.problem.case((0, 4), lambda shape, _: f"torch.empty({', '.join(map(str, shape))})")
-    ):
+    nothing = runner.problem.case((0, 4), lambda shape, _: f"torch.empty({', '.join(map(str, shape))})")
+    if failure := runner.attempt_if_accepted(nothing):
         yield fragile(failure, "empty")
-    elif runner.signature.is_elementwise and runner.problem.fit(()) == ():
-        scalar, vector = (runner.problem.case(shape, inputs.constants([-1.0]), plain=True) for shape in ((), (1,)))
+    for value in (-1.0, 1.0) if runner.signature.is_elementwise and runner.problem.fit(()) == () else ():
+        scalar, vector = (runner.problem.case(shape, inputs.constants([value]), plain=True) for shape in ((), (1,)))
         if (failure := runner.attempt_if_accepted(scalar)) and not runner.attempt_if_accepted(vector):
             cause = "It is right on the same value in one dimension."
             yield in_another_form(failure, "scalar", cause, is_posed=bool(runner.isolation))

@@ -28,6 +28,7 @@ def compile_flags(*, clang: bool, version: int) -> list[str]:
     # CUDA code casts float* to float4* and lets int wrap, and a GPU takes both literally.
     flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-fstack-protector-strong"]
     flags += [f"-D{name}={shim}" for name, shim in _SHIMS.items()]
+    flags.append("-gdwarf-4")  # with version 5, addr2line names the wrong file for a function that calls no header's
     if not clang:
         flags.append("-ftrack-macro-expansion=0")  # an error inside a macro points at its use
     # Optimised only so far that each access in the source stays one access of the same width.
@@ -38,7 +39,6 @@ def compile_flags(*, clang: bool, version: int) -> list[str]:
             "-fno-strict-float-cast-overflow",
             "-O0",
             "-gline-tables-only",
-            "-gdwarf-4",
             "-mllvm",
             "-tsan-distinguish-volatile",
         ]

@@ -130,11 +130,7 @@ def _pattern(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
         return f"Each wrong value is the wanted one {what}."
     if (offset := _constant(got - wanted, 0.0)) is not None:
         return f"Each wrong value is the wanted one {'plus' if offset > 0 else 'minus'} {abs(offset):.4g}."
-    if (
-        torch.equal(numbers.got, numbers.got.round())
-        and len(got.unique()) > 1
-        and not torch.equal(wanted, wanted.round())
-    ):
+    if not numbers.got.double().frac().any() and len(got.unique()) > 1 and not torch.equal(wanted, wanted.round()):
         return "Every value that it gives is a whole number."
     return None
 

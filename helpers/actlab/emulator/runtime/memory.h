@@ -70,9 +70,13 @@ std::string why_so_far(int64_t index) {
 }
 
 __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_write, const void* instruction) {
+  if (running && address - uintptr_t(thread_stack) < stack_bytes + 4096) {
+    fail("out-of-bounds", "ran far past the end of a local array", instruction);
+  }
   const Region* nearest = nullptr;
   for (const auto* regions : {&tensors, &allocations, &shared}) {
     for (const Region& region : *regions) {
+      if (region.is_shared && region.distance(address) > 16 * shared_limit) continue;  // a wild index lands anywhere
       if (!nearest || region.distance(address) < nearest->distance(address)) nearest = &region;
     }
   }
