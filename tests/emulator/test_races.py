@@ -49,7 +49,7 @@ def run(name, device="cpu"):
 def test_a_mistake_is_named(name):
     with pytest.raises(KernelError) as caught:
         run(name)
-    assert caught.value.kind == ("race" if name in RACES else "deadlock")
+    assert caught.value.kind == ("race" if name in RACES else "undefined" if "mask" in name else "deadlock")
     assert f"in {name}, " in str(caught.value) and (RACES | DIVERGENT)[name] in str(caught.value)
 
 

@@ -159,6 +159,18 @@ class Expected:
             masks.append(bad)
         return masks
 
+    def on_a_jump(self, got: Tensor, place: int) -> Tensor:
+        """Of an elementwise function: where it jumps at these very inputs, and `got` is of either side or between."""
+
+        def moving(size: float) -> Callable[[Tensor], Tensor]:
+            return lambda value: (wide := self._widened(value)) + size * (wide.abs() + 1e-6)
+
+        wanted = self.wanted[place].double()
+        sides = [one[place].double() for size in (_NUDGE, -_NUDGE) if (one := self._changed(moving(size)))]
+        low, high = torch.stack([wanted, *sides]).aminmax(dim=0)
+        slack = ROUGH.relative * (wanted.abs() + scale_of(wanted))
+        return (high - low > 2 * slack) & (got > low - slack) & (got < high + slack) & (high - low).isfinite()
+
     @functools.cached_property
     def _noise(self) -> list[Tensor]:
         """What rounding explains: the reference's own error, and what a nudge of its inputs does to it.

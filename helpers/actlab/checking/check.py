@@ -39,6 +39,7 @@ class Probe:
     needs_right_values: bool = True  # would only repeat a failure on ordinary values
     needs_resizing: bool = True
     is_of_a_form: bool = False  # a layout or a dtype, which is fragile only for a solution file
+    is_large: bool = False
     needs_gradients: bool = False  # that are right
 
     def finding(self, failure: Failure, *, is_posed: bool) -> Finding:
@@ -53,8 +54,8 @@ PROBES = {
     "sizes": Probe("sizes and ranks", size_probes.sizes, needs_right_values=False),
     "lengths": Probe("each length", length_probes.each_length, needs_right_values=False, needs_resizing=False),
     "wide": Probe("wide layers", size_probes.wide_layers),
-    "large": Probe("large sizes", size_probes.large_sizes),
-    "widest": Probe("a very wide row", size_probes.widest_row),
+    "large": Probe("large sizes", size_probes.large_sizes, is_large=True),
+    "widest": Probe("a very wide row", size_probes.widest_row, is_large=True),
     "approximation": Probe("precision", value_probes.approximation, "approximation", needs_resizing=False),
     "gradient": Probe("gradients", gradient_probes.gradient, needs_resizing=False),
     "kinks": Probe("kinks", kink_probes.kinks, "kink"),
@@ -99,6 +100,9 @@ class Check:
         probe, runner.variation = WITH_OPTIONAL_PROBES[name], self.variation
         if probe.needs_gradients and any(one.kind in ("gradient", "no-gradient") for one in self.report.findings):
             return True
+        if probe.is_large and any(one.level == WRONG for one in self.report.findings) and not self.blocked_by:
+            self.note("very large sizes, which wait until nothing is wrong at small ones")
+            return True
         if probe.needs_resizing and not runner.signature.is_resizable:
             self.note("very large sizes and special values, which may not suit the reference")
             return True
@@ -142,7 +146,9 @@ class Check:
             )
         if not (is_explained or any(one.kind == finding.kind for one in self.report.findings)):
             self.report.findings.append(finding)
-        if (probe in ON_ORDINARY_VALUES and finding.kind != "reused-output") or finding.kind == "repeated-work":
+        if (
+            probe in ON_ORDINARY_VALUES and finding.kind not in ("reused-output", "kink")
+        ) or finding.kind == "repeated-work":
             self.blocked_by = finding.kind
 
     def note(self, untried: str) -> None:

@@ -85,6 +85,11 @@ def shifted(offset: float) -> Pattern:
     return lambda shape, number: f"({wave()(shape, number)} + {offset!r})" if number == 0 else wave()(shape, number)
 
 
+def negative(shape: Shape, number: int) -> str:
+    """Where a maximum must not start from 0."""
+    return shifted(-5.0)(shape, number)
+
+
 def repeated(values: Sequence[float]) -> Pattern:
     listed = ", ".join(map(literal, values))
     return lambda shape, _: _tiled(f"torch.tensor([{listed}])", len(values), shape)

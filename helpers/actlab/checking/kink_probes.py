@@ -21,11 +21,11 @@ def kinks(runner: Runner) -> Iterator[Finding | str]:
     for number in range(len(runner.signature.generated)) if runner.signature.is_elementwise else ():
         for point in _find(_slope_and_value(runner, number)):
             case = runner.problem.case((1, 8), inputs.only_for(number, inputs.constants([point]), _OTHERS), plain=True)
-            failure = runner.attempt_if_accepted(case)
+            failure = runner.attempt_if_accepted(case, at_jumps=True)
             try:
                 backward = Backward(runner, case)
                 if not failure and not backward.missing():
-                    failure = runner.attempt_if_accepted(backward.weighted, derived=backward.derived)
+                    failure = runner.attempt_if_accepted(backward.weighted, derived=backward.derived, at_jumps=True)
             except ReferenceRefused:
                 pass
             if failure and failure.numbers:

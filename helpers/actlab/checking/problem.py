@@ -54,7 +54,11 @@ class Problem:
 
     @property
     def ordinary_patterns(self) -> list[Pattern]:
-        return [inputs.wave(), inputs.wave(20), *([] if self.signature.is_elementwise else [inputs.uneven])]
+        return [
+            inputs.wave(),
+            inputs.wave(20),
+            *([] if self.signature.is_elementwise else [inputs.uneven, inputs.negative]),
+        ]
 
     def functions(self, x: Tensor) -> tuple[Function, Function]:
         """Candidate and reference, which take the arguments and then the weights."""

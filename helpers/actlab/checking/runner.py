@@ -107,6 +107,7 @@ class Runner:
         *,
         derived: Derived | None = None,
         in_any_dtype: bool = False,
+        at_jumps: bool = False,
         **how: Any,
     ) -> Failure | None:
         """Raises ReferenceRefused, and the candidate is then not called. `how` is for `watching`."""
@@ -117,7 +118,7 @@ class Runner:
             got = self.run(case, arguments, expected.changed, derived=derived, **how)
             if in_any_dtype:
                 got = tree_map_only(Tensor, lambda one: one.to(expected.own[0].dtype), got)
-            found = self.compare(case, arguments, expected, got, tolerance, derived)
+            found = self.compare(case, arguments, expected, got, tolerance, derived, at_jumps)
         except CallFailed as failed:
             found = failed.failure
         found = found and dataclasses.replace(found, case=case, derived=derived, launches=tuple(self.launches))
@@ -310,7 +311,9 @@ class Runner:
         got: Any,
         tolerance: Tolerance | None = None,
         derived: Derived | None = None,
+        at_jumps: bool = False,
     ) -> Failure | None:
+        """Exactly at a jump of an elementwise reference, either side will do unless `at_jumps` is set."""
         line, results = case.line(self.device), as_tuple(got)
         if wrong_form := failure.of_form(line, got, expected.own if expected.is_tuple else expected.own[0]):
             return wrong_form
@@ -325,8 +328,11 @@ class Runner:
         tolerance = (tolerance or self.tolerance).for_a_sum_of(self.signature.terms(self.main(arguments), expected.own))
         masks = expected.differences(results, tolerance, None if derived else self._scales)
         for place, (name, one, wanted, bad) in enumerate(zip(names, results, expected.wanted, masks, strict=True)):
+            if bad.any() and self.signature.is_elementwise and not at_jumps and one.numel() <= 1 << 22:
+                bad = bad & ~expected.on_a_jump(comparable(one.detach()), place)
             if bad.any():
-                alike = [own.name for own in self.signature.generated if arguments[own.name].shape == bad.shape]
+                deciding = self.signature.generated if self.signature.is_elementwise else []
+                alike = [own.name for own in deciding if arguments[own.name].shape == bad.shape]
                 given = [comparable(arguments[own]) for own in alike]
                 return failure.of_numbers(
                     line, Numbers(given, comparable(one.detach()), wanted, bad, name, place), alike

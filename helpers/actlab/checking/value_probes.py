@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from ..tasks.signature import Shape
 from . import inputs
@@ -33,17 +34,38 @@ def values(runner: Runner) -> Iterator[Finding | str]:
         yield "the example itself, which is too large here"
     if runner.signature.has_labels:
         yield "other labels than the example's"
-    if not (failure := _first_failure(runner, runner.tolerance)):
-        return
-    smallest = _smallest(runner, failure, runner.tolerance)
-    # A pattern is read from all the values, and the input is the one that is enough.
-    pattern = by_numbers(runner, failure)
-    if failure.kind is None and _is_right_at_another_size(runner):
-        yield wrong(smallest, "size", pattern or cause_by_shape(runner, smallest))
-    elif pattern or not (cause := cause_by_shape(runner, failure)):
-        yield wrong(smallest, "values", " ".join(filter(None, [pattern, where_it_is_right(runner, failure)])))
-    else:
-        yield wrong(smallest, "values", cause)
+    if failure := _first_failure(runner, runner.tolerance):
+        yield _explained(runner, failure)
+    elif runner.signature.is_elementwise:
+        for case in _each_tensor_in_turn(runner, _ORDINARY, inputs.wave(), with_weights=False):
+            if (failure := runner.attempt_if_accepted(case, at_jumps=True)) and failure.numbers:
+                smallest = _alone(runner, failure, runner.tolerance, at_jumps=True) or failure
+                yield fragile(smallest, "kink", "The reference jumps exactly there, and this is its other side.")
+
+
+def _explained(runner: Runner, failure: Failure) -> Finding:
+    """The cause is always true of the input that is shown."""
+    alone = _alone(runner, failure, runner.tolerance)
+    if alone and alone.numbers and bool(alone.numbers.bad.all()):  # so the value is enough, wherever it stands
+        is_near = runner.tolerance != runner.rough and not _first_failure(runner, runner.rough)
+        near = "These values pass with tolerance=1e-2." if is_near else None
+        return wrong(alone, "values", _joined(by_numbers(runner, failure), where_it_is_right(runner, failure), near))
+    kind = "size" if failure.kind is None and _is_right_at_another_size(runner) else "values"
+    smallest = alone or _shortest(runner, failure, runner.tolerance)
+    for one in (smallest, failure)[: 1 + (smallest is not failure)]:
+        if cause := _joined(cause_by_shape(runner, one), _of_negative_rows(runner, one), by_numbers(runner, one)):
+            return wrong(one, kind, cause)
+    return wrong(smallest, kind)
+
+
+def _joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _of_negative_rows(runner: Runner, failure: Failure) -> str | None:
+    if runner.signature.is_resizable and failure.case == runner.problem.case(SAFE_SHAPE, inputs.negative):
+        return "It is right on rows of both signs, and every value here is negative."  # those were tried before
+    return None
 
 
 def approximation(runner: Runner) -> Iterator[Finding | str]:
@@ -207,20 +229,26 @@ def _is_right_at_another_size(runner: Runner) -> bool:
 
 def _smallest(runner: Runner, failure: Failure, tolerance: Tolerance) -> Failure:
     """The same failure on the fewest elements that show it."""
-    if not runner.signature.is_resizable:
-        return failure
-    cases: list[Case] = []
-    if (numbers := failure.numbers) and numbers.inputs and runner.signature.is_elementwise:
-        alone = inputs.constants([float(f"{x[numbers.bad][0].item():.6g}") for x in numbers.inputs])
-        shapes = (1,), (4,), (8,), (1, 8), (1, 1024)
-        cases = [runner.problem.case(shape, alone, plain=plain) for shape in shapes for plain in (True, False)]
-    cases += [runner.problem.case((size,)) for size in (1, 2, 3, 4, 8, 33, 257, 1025)]
-    for case in cases:
-        smaller = runner.attempt_if_accepted(case, tolerance)
-        if (
-            smaller
-            and smaller.kind == failure.kind
-            and (failure.kind != "raises" or smaller.message == failure.message)
-        ):
-            return smaller
-    return failure
+    return _alone(runner, failure, tolerance) or _shortest(runner, failure, tolerance)
+
+
+def _alone(runner: Runner, failure: Failure, tolerance: Tolerance, **options: Any) -> Failure | None:
+    """On the values of the first wrong element."""
+    numbers = failure.numbers
+    if not (runner.signature.is_resizable and numbers and numbers.inputs):
+        return None
+    alone = inputs.constants([float(f"{x[numbers.bad][0].item():.6g}") for x in numbers.inputs])
+    shapes = (1,), (4,), (8,), (1, 8), (1, 1024)
+    cases = (runner.problem.case(shape, alone, plain=plain) for shape in shapes for plain in (True, False))
+    return _first_like(failure, (runner.attempt_if_accepted(case, tolerance, **options) for case in cases))
+
+
+def _shortest(runner: Runner, failure: Failure, tolerance: Tolerance) -> Failure:
+    sizes = (1, 2, 3, 4, 8, 33, 257, 1025) if runner.signature.is_resizable else ()
+    attempts = (runner.attempt_if_accepted(runner.problem.case((size,)), tolerance) for size in sizes)
+    return _first_like(failure, attempts) or failure
+
+
+def _first_like(failure: Failure, others: Iterable[Failure | None]) -> Failure | None:
+    alike = (one for one in others if one and one.kind == failure.kind)
+    return next((one for one in alike if failure.kind != "raises" or one.message == failure.message), None)

@@ -1,6 +1,7 @@
 """How a host compiler is told to build for the emulator."""
 
 import platform
+import re
 from pathlib import Path
 
 from . import card
@@ -46,11 +47,16 @@ def compile_flags(*, clang: bool, version: int) -> list[str]:
     if platform.machine() == "x86_64":
         flags += ["-DEMULATOR_MENDS_CONVERSIONS", "-fsanitize=float-cast-overflow"]  # see conversions.h
         flags += ["-mno-red-zone", "-ffixed-r11", "-ffixed-xmm15"]
-    flags.append("-fsanitize=alignment,bounds,object-size,shift-exponent")  # see undefined_hooks.h
     if version >= 12:
         flags.append("-ftrivial-auto-var-init=pattern")  # a variable without a value would often hold 0, by luck
     flags.append("--param=tsan-distinguish-volatile=1")
     return [*flags, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Og", "-g1", "-fno-plt"]
+
+
+def checks_for(own_code: str, *, clang: bool) -> list[str]:
+    """Those of undefined_hooks.h. They add half to the time of a formula's build, which indexes and shifts nothing."""
+    can_fail = re.search(r"\[|->|(?<!<)<<(?!<)|>>|__global__", own_code)
+    return ["-fsanitize=alignment,bounds,object-size,shift-exponent"] if can_fail and not clang else []
 
 
 def link_flags(*, clang: bool) -> list[str]:

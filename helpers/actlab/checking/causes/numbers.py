@@ -3,13 +3,17 @@
 import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from ...compiler.errors import diagnostics
+from ...compiler.project import Target
 from ...tasks.signature import Kind
 from ..agreement import ReferenceRefused, Tolerance, differs, scale_of
 from ..failure import Failure, Numbers
+from ..inputs import Case
 from ..runner import Runner, same_values
 
 _FEWEST = 3  # different values that a pattern must fit; one or two fit any
@@ -20,7 +24,7 @@ _ALIKE = Tolerance(1e-4, 2e-5)
 def by_numbers(runner: Runner, failure: Failure) -> str | None:
     if failure.numbers is None or failure.case is None:
         return None
-    experiments = (_nothing_is_shared, _unset_variable, _misplaced, _of_other_arguments, _pattern, _ignored)
+    experiments = (_nothing_is_shared, _unset_variable, _misplaced, _pattern, _of_other_arguments, _ignored)
     return next(filter(None, (one(runner, failure, failure.numbers) for one in experiments)), None)
 
 
@@ -60,6 +64,11 @@ def _holds_garbage(numbers: Numbers) -> bool:
 def _unset_variable(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
     if failure.launches and numbers.got.dtype == torch.float32 and bool((numbers.got == _UNSET).any()):
         return f"{_UNSET:.5g} is what the emulator puts into a variable that was never given a value."
+    if _holds_garbage(numbers):  # which that filling leaves behind
+        kernels = [one.kernel for one in failure.launches]
+        for extension in runner.extensions if kernels else ():
+            for name, line in diagnostics.maybe_unset(extension.project, extension.built(Target.EMULATOR).log, kernels):
+                return f"The compiler finds that {name} may be used before it is given a value:\n{line}"
     return None
 
 
@@ -90,8 +99,20 @@ def _misplaced(runner: Runner, failure: Failure, numbers: Numbers) -> str | None
 
 
 def _of_other_arguments(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
+    """It must hold on other values too: a first element that is positive may stand for any positive one."""
     assert failure.case
-    arguments = runner.arguments(failure.case)
+    found = list(_changes_that_fit(runner, failure, failure.case, numbers.got))
+    for case in map(failure.case.with_other_values, (1, 2)) if found else ():
+        got = runner.results(case, failure.derived)
+        found = (
+            [one for one in _changes_that_fit(runner, failure, case, got[numbers.place]) if one in found] if got else []
+        )
+    return f"It is what the reference gives {found[0]}." if found else None
+
+
+def _changes_that_fit(runner: Runner, failure: Failure, case: Case, got: Tensor) -> Iterator[str]:
+    assert failure.numbers
+    arguments = runner.arguments(case)
     floats = (name for name, value in arguments.items() if isinstance(value, Tensor) and value.is_floating_point())
     tensors = {name: arguments[name] for name in itertools.islice(floats, 6)}
     changes = {
@@ -100,15 +121,16 @@ def _of_other_arguments(runner: Runner, failure: Failure, numbers: Numbers) -> s
         if tensors[a].shape == tensors[b].shape
     }
     for name, value in tensors.items() if len(tensors) > 1 else ():
-        if value.numel() > 1:
+        if value.numel() > 1 and value.element_size() > 1:
             changes[f"if every element of {name} is its first"] = {name: value.flatten()[0].expand(value.shape)}
+            changes[f"if {name} is reversed along its last dimension"] = {name: value.flip(-1)}
         if value.dim() == 2:
             changes[f"if {name} is read column by column"] = {name: value.reshape(value.shape[::-1]).T}
+    changes |= {f"for -{name}": {name: -value} for name, value in tensors.items() if value.element_size() > 1}
     for words, change in changes.items():
         with contextlib.suppress(ReferenceRefused):
-            if _fits(numbers.got, runner.expected(arguments | change, failure.derived).wanted[numbers.place]):
-                return f"It is what the reference gives {words}."
-    return None
+            if _fits(got, runner.expected(arguments | change, failure.derived).wanted[failure.numbers.place]):
+                yield words
 
 
 def _pattern(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:

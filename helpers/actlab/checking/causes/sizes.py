@@ -1,6 +1,7 @@
 """At which sizes a candidate is right, beside one at which it is not."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -88,8 +89,7 @@ class Axis:
 
         if not self.is_wrong(bad):
             return None
-        for step in (step for step in _STEPS if bad % step):
-            beyond = 1 if step == 2 else 3
+        for step, beyond in itertools.product((step for step in _STEPS if bad % step), (1, 3)):
             if all(self.is_right(step * k) and self.is_wrong(step * k + beyond) for k in (1, 2, 3)):
                 right = f"It is right on {named(step, 2 * step, 3 * step)}, which are multiples of {step:,}"
                 found = f"{right}, and not on {step + beyond:,}.{self._fills(step)}"

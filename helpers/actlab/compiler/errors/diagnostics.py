@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import re
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from ...common.cpp_text import code_only
@@ -22,6 +22,7 @@ _UNSET = re.compile(
     r"is (?:used uninitialized|uninitialized when used|used before its value is set)",
     re.MULTILINE,
 )
+_MAYBE_UNSET = re.compile(rf"^{_PLACE}: warning: '(?P<name>\w+)[^']*' (?:may be|is) used uninitialized", re.MULTILINE)
 _UNPLACED_ERROR = re.compile(
     r"undefined symbol.*|undefined reference.*|multiple definition.*|^(?:nvcc|ptxas).*(?:error|fatal).*|.*\berror:.*",
     re.MULTILINE,
@@ -74,6 +75,15 @@ def warn_of_unset_variables(project: Project, log: str) -> None:
         if quote := project.quote(file, line):
             name = found["name"].partition(".")[0]
             warnings.warn_explicit(f"{name} is used before it is given a value.\n{quote}", UserWarning, file, line)
+
+
+def maybe_unset(project: Project, log: str, kernels: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each variable of those kernels that g++ has doubts about, with its line."""
+    for part in re.split(r"In function", log.replace("‘", "'").replace("’", "'")):
+        is_of_them = any(re.search(rf"\b{re.escape(name)}[(<]", part.partition(": warning")[0]) for name in kernels)
+        for found in _MAYBE_UNSET.finditer(part) if is_of_them else ():
+            if quote := project.quote(found["file"], int(found["line"])):
+                yield found["name"], quote
 
 
 def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterator[str]:

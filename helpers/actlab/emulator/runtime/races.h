@@ -21,7 +21,8 @@ struct Record {
   int32_t instruction;  // counted from the kernel's entry
   uint16_t thread;
   uint8_t bytes;  // of the cell, one bit each
-  Way way;
+  Way way : 7;
+  bool is_update : 1;  // a write to what the thread has only just read
 };
 
 struct Cell {
@@ -101,6 +102,8 @@ const char* what_lies_between(const Record& other, bool both_update) {
   if (other.time < block_time) {
     return is_ordered_by_a_flag(other.block, other.thread, other.time, 0, true)
                ? "The fence between the two is __threadfence_block(), which orders only within its block"
+           : launches.back().uses_atomics && fences.empty()
+               ? "Nothing orders one block after the other: an atomic does so only after a __threadfence()"
                : "Nothing orders one block after the other";
   }
   return other.thread / 32 == thread_number / 32 && other.time < met_time[thread_number / 32] &&
@@ -135,7 +138,8 @@ __attribute__((noinline)) void suspect(const Region& region, uintptr_t address, 
                                        const void* instruction, const Record& other, bool other_wrote,
                                        bool both_update) {
   if (postponed.kind) return;
-  Suspect access{region, address, bytes, 0, instruction, other, other_wrote, what_lies_between(other, both_update)};
+  Suspect access{region, address, bytes, 0, instruction, other, other_wrote,
+                 is_write && other_wrote ? "Both write it, and not the same value" : what_lies_between(other, both_update)};
   if (!is_write) return report(access, false);
   if (suspects.size() == 1024) judge_suspects();
   memcpy(&access.before, reinterpret_cast<void*>(address), bytes);
@@ -165,10 +169,7 @@ inline void touch_cells(const Region& region, size_t start, size_t bytes, bool i
       const bool is_retried =
           other_wrote ? !is_write && other.way == Way::compare_and_swap : access.way == Way::compare_and_swap;
       if (conflicts(other, access, oldest, region.start + offset) && !is_retried) {
-        const bool both_update = !is_write && std::any_of(cell.reads, cell.reads + 2, [&](const Record& read) {
-          return read.time >= oldest && read.time <= other.time && read.instruction == access.instruction &&
-                 read.block == other.block && read.thread == other.thread;
-        });
+        const bool both_update = !is_write && other.is_update && cell.reads[0].instruction == access.instruction;
         suspect(region, region.start + offset, length, is_write, entry() + access.instruction, other, other_wrote,
                 both_update);
       }
@@ -186,8 +187,10 @@ inline void touch_cells(const Region& region, size_t start, size_t bytes, bool i
 }
 
 inline void touch(Region& region, uintptr_t address, size_t bytes, bool is_write, Way way, const void* instruction) {
-  const Record access{
-      now, block_number, int32_t(static_cast<const char*>(instruction) - entry()), uint16_t(thread_number), 0, way};
+  static uintptr_t last_read;
+  const int32_t place = int32_t(static_cast<const char*>(instruction) - entry());
+  const Record access{now, block_number, place, uint16_t(thread_number), 0, way, is_write && last_read == address};
+  last_read = is_write ? 0 : address;
   const size_t start = address - region.start;
   // A launch that starts on a tensor with single elements most likely goes on so, and groups would only cost time.
   if (region.grouping == Grouping::undecided)

@@ -307,10 +307,10 @@ Exchange emulator_meet_warp(const char* intrinsic, unsigned mask, uint64_t value
     char text[96];
     snprintf(text, sizeof text, "shuffles from lane %d, which is not in its mask 0x%08x, and so gets any value", source,
              mask);
-    fail("deadlock", text, __builtin_return_address(0));
+    fail("undefined", text, __builtin_return_address(0));
   }
   if (running && !(mask >> (current - threads) % 32 & 1)) {
-    fail("deadlock", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out",
+    fail("undefined", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out",
          __builtin_return_address(0));
   }
   if (running) current->intrinsic = intrinsic, current->barrier = __builtin_return_address(0);
