@@ -167,14 +167,14 @@ __global__ void eight_lanes(const float* x, float* y, i64 rows, i64 width) {
   if (threadIdx.x % 8 == 0) y[row] = sum;
 }
 
-// The mask comes from a ballot. What a lane gets from outside it is undefined, and is not used.
+// The mask comes from a ballot, and each lane names a source inside it.
 __global__ void ballot_mask(const float* x, float* y, i64 rows, i64 width) {
   const unsigned mask = __ballot_sync(ALL, threadIdx.x < width);
   if (threadIdx.x >= width) return;
   float sum = 0;
   BLOCK_LOOP(c, width) sum += x[blockIdx.x * width + c];
   for (int by = 16; by; by /= 2) {
-    const float other = __shfl_down_sync(mask, sum, by);
+    const float other = __shfl_sync(mask, sum, min(int(threadIdx.x) + by, __popc(mask) - 1));
     if (threadIdx.x + by < __popc(mask)) sum += other;
   }
   if (threadIdx.x == 0) y[blockIdx.x] = sum;

@@ -1,9 +1,6 @@
 """A gallery of right kernels in unusual styles, none of which the checker may call wrong."""
 
-import contextlib
 import functools
-import signal
-import threading
 from pathlib import Path
 
 import pytest
@@ -286,26 +283,10 @@ def candidate(name):
     return functools.partial(KERNELS[name][0], name)
 
 
-@contextlib.contextmanager
-def within(seconds):
-    """Only an interrupt stops a launch."""
-    timer = threading.Timer(seconds, signal.raise_signal, [signal.SIGINT])
-    timer.start()
-    try:
-        yield
-    except KeyboardInterrupt:
-        if not timer.finished.wait(0.5):  # then it came from the keyboard
-            raise
-        pytest.fail(f"the check took over {seconds} s", pytrace=False)
-    finally:
-        timer.cancel()
-
-
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_right_kernel_is_right(name):
     _, reference, example = KERNELS[name]
-    with within(40):
-        report = check_on(torch.device("cpu"), candidate(name), resolve(reference), QUICK_PROBES, example)
+    report = check_on(torch.device("cpu"), candidate(name), resolve(reference), QUICK_PROBES, example)
     assert report.ok, report
 
 

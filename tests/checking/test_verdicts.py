@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import actlab
 from actlab.checking.check import check_on
+from actlab.common.errors import BuildError, UnsupportedError
+from actlab.compiler import loader
 from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
 from actlab.tasks import resolve
@@ -215,6 +217,8 @@ def test_a_candidate_that_takes_one_width_alone_is_judged_at_that_width():
     report = report_on(refusing(lambda x: x.shape[-1] == 32, softmax), softmax, "sizes", example=A)
     assert kinds(report) == [("fragile", "refused-size")] and "x.shape[-1] (32)" in report.never_varied
     assert not report_on(refusing(lambda x: x.shape[-1] == 32), softmax, example=A).ok
+    narrow_zeros = refusing(lambda x: x.shape[-1] <= 32, lambda x: softmax(x) * (x.shape[-1] == 32))
+    assert not report_on(narrow_zeros, softmax, example=A).ok
     assert not report_on(refusing(lambda x: False), softmax, example=A).ok
 
 
@@ -238,6 +242,15 @@ def test_a_float8_is_its_neighbour_only_from_near_the_middle():
 
     assert report_on(lambda x: rounded(x * 1.00001), rounded).ok
     assert not report_on(lambda x: rounded(x * 1.02), rounded).ok
+
+
+def test_an_emulator_that_cannot_be_built_is_not_the_authors_fault(monkeypatch):
+    def fails(*_):
+        raise BuildError("runtime.cpp does not build")
+
+    monkeypatch.setattr(loader.cache, "find", fails)
+    with pytest.raises(UnsupportedError, match="the emulator cannot be built on this machine"):
+        loader.emulator_runtime.__wrapped__()
 
 
 def test_arguments_have_the_names_that_the_candidate_gave_them():

@@ -42,10 +42,12 @@ class Tolerance:
             )
         return cls(float(error), float(error) / 5)
 
-    def for_a_sum_of(self, terms: int) -> "Tolerance":
+    def for_a_sum_of(self, terms: int, *, may_cancel: bool = False) -> "Tolerance":
         """Added one after another in float32, many terms lose more digits than PyTorch's pairs do."""
-        lost = min(terms * torch.finfo(torch.float32).eps / 8, ROUGH.relative)
-        return self if lost <= self.relative or not self.of_scale else Tolerance.allowing(lost)
+        roundings = terms * torch.finfo(torch.float32).eps * bool(self.of_scale)
+        relative = min(roundings / 8, ROUGH.relative)
+        of_scale = min(4 * roundings, ROUGH.of_scale) if may_cancel else relative / 5
+        return Tolerance(max(self.relative, relative), max(self.of_scale, of_scale))
 
 
 # Beyond USUAL an answer is wrong, and between CLOSE and that an approximation. Special values get ROUGH.

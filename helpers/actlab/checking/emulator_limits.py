@@ -32,7 +32,7 @@ def limits(runner: Runner) -> Iterator[Finding | str]:
     }
     names |= {flag for project in projects for flag in project.nvcc_flags if flag.lstrip("-") == "use_fast_math"}
     if names and runner.device.type == "cpu":
-        yield f"the error of {', '.join(sorted(names))} on a GPU, which the emulator does not have"
+        yield f"the error of {', '.join(sorted(names))} on a GPU, where its source uses that"
 
 
 def forgotten_device(runner: Runner) -> Iterator[Finding | str]:

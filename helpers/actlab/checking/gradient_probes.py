@@ -94,9 +94,12 @@ def _cause(runner: Runner, failure: Failure) -> str | None:
 
 
 def _other_layouts(runner: Runner, backward: Backward) -> Iterator[Finding]:
+    # Under a gradient of ones, a softmax's is 0 everywhere, and that is no scale for its roundings.
+    usual = runner.expected(runner.arguments(backward.weighted), backward.derived).wanted
+    derived = dataclasses.replace(backward.derived, scales=list(map(scale_of, usual)))
     for number, (case, names) in enumerate(backward.in_other_layouts()):
-        failure = runner.attempt_if_accepted(case, derived=backward.derived)
-        if failure and runner.attempt_if_accepted(case.followed_by(".contiguous()", *names), derived=backward.derived):
+        failure = runner.attempt_if_accepted(case, derived=derived)
+        if failure and runner.attempt_if_accepted(case.followed_by(".contiguous()", *names), derived=derived):
             yield wrong(failure, "gradient")
         elif failure:
             cause = f"It is right on a contiguous copy of {' and '.join(names)}."

@@ -58,6 +58,7 @@ class Derived:
 
     of: Callable[[Function], Function]
     names: Sequence[str]
+    scales: Sequence[float] | None = None  # if not those of the wanted values
 
 
 class Runner:
@@ -325,8 +326,10 @@ class Runner:
             if expected.is_tuple
             else [y]
         )
-        tolerance = (tolerance or self.tolerance).for_a_sum_of(self.signature.terms(self.main(arguments), expected.own))
-        masks = expected.differences(results, tolerance, None if derived else self._scales)
+        tolerance = (tolerance or self.tolerance).for_a_sum_of(
+            self.signature.terms(self.main(arguments), expected.own), may_cancel=bool(derived)
+        )
+        masks = expected.differences(results, tolerance, derived.scales if derived else self._scales)
         for place, (name, one, wanted, bad) in enumerate(zip(names, results, expected.wanted, masks, strict=True)):
             if bad.any() and self.signature.is_elementwise and not at_jumps and one.numel() <= 1 << 22:
                 bad = bad & ~expected.on_a_jump(comparable(one.detach()), place)

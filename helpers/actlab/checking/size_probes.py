@@ -17,7 +17,7 @@ from .failure import ContextLost, Failure
 from .findings import at_a_size, fragile, in_another_form
 from .inputs import Case
 from .problem import example_fits
-from .report import Finding
+from .report import WRONG, Finding
 from .runner import Runner
 
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
@@ -63,11 +63,14 @@ def within_what_it_takes(runner: Runner) -> tuple[Runner, list[Finding]]:
     one_shape = dataclasses.replace(signature, structure=Structure.OPAQUE, is_resizable=False)
     with contextlib.suppress(BuildError, Unjudgeable, ContextLost, torch.OutOfMemoryError), torch.no_grad():
         refusal = runner.attempt(runner.ordinary[0])
-        for narrower in (one_width, one_shape) if refusal and refusal.is_a_refusal else ():
+        if not (refusal and refusal.is_a_refusal):
+            return runner, []
+        elsewhere = [one for one in sizes(runner) if isinstance(one, Finding) and one.level == WRONG]
+        for narrower in (one_width, one_shape):
             problem.signature = narrower
             runner = Runner(problem, runner.device, None, runner.tolerance)
-            if refusal and not ((again := runner.attempt(runner.ordinary[0])) and again.is_a_refusal):
-                return runner, [fragile(refusal, "refused-size")]
+            if not ((again := runner.attempt(runner.ordinary[0])) and again.is_a_refusal):
+                return runner, [*elsewhere, fragile(refusal, "refused-size")]
     return runner, []
 
 

@@ -130,7 +130,9 @@ def near_zero(runner: Runner) -> Iterator[Finding | str]:
     plain = _rows(runner, inputs.wave())
     for size in (1e-3, 1e-5, 0.0):
         pattern = inputs.wave(size) if size else inputs.constants([0.0])
-        if failure := runner.attempt_if_accepted(_rows(runner, pattern), runner.rough):
+        failure = runner.attempt_if_accepted(_rows(runner, pattern), runner.rough)
+        is_a_tie = not size and failure and failure.numbers and not failure.numbers.got.is_floating_point()
+        if failure and not is_a_tie:
             why = magnitudes.out_of_range(runner, failure, plain) or magnitudes.ignores_scale(runner, plain, failure)
             yield fragile(failure, "near-zero", _and(runner, plain, f"until they are scaled by {size / 4:g}", why))
             return

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import BuildError
+from ..common.errors import BuildError, UnsupportedError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
 from . import cache, kernels, nvcc_check, nvrtc, recipes, registration, toolchain
@@ -53,7 +53,10 @@ def _text_of(log: Path) -> str:
 @functools.cache
 def emulator_runtime() -> Runtime:
     key = digest("runtime", recipes.tools(Target.EMULATOR))
-    return Runtime(cache.find(key) or cache.get(key, recipes.for_runtime()))
+    try:
+        return Runtime(cache.find(key) or cache.get(key, recipes.for_runtime()))
+    except BuildError as error:  # which is no fault of the source that is waiting for it
+        raise UnsupportedError(f"the emulator cannot be built on this machine: {error}", error.log) from None
 
 
 def _library(project: Project, target: Target, key: str) -> Path:

@@ -7,6 +7,9 @@ from ..common.cpp_text import Edit, head_start, partner, without_directives
 
 C_FUNCTION = r"(?<![\w.:])(?<!->)(?:std::|::)?"
 _KERNEL_HEAD = re.compile(r"\b__global__\b[^;{}#]*\)[\s\\]*{")
+_ASSIGNMENT = r"\w+\s*=[^;{}]*;"
+_SHORT_BODY = re.compile(rf"\s*(;|{_ASSIGNMENT}|{{\s*(?:{_ASSIGNMENT}\s*)?}})")
+_CONSTANT_OR_DECLARATION = re.compile(r"\s*(?:\w+[\s*&]+\w+\s*=[^=]|(?:0|1|true|false)\s*\))")
 _ITERATION = "::emulator::iteration()"
 
 
@@ -28,6 +31,8 @@ def _loops(text: str, code: str) -> Iterator[Edit]:
             yield *match.span(), "for (;"
             yield end, end, f"; {_ITERATION}"
         elif match[1] == "for" and (header := _outside_brackets(code[match.end() : end])).count(";") == 2:
+            if code.startswith(("::emulator::returning", "const ::emulator::Returning"), match.end()):
+                continue
             has_step = code[match.end() + header.rindex(";") + 1 : end].strip(" \t\n\\")
             yield end, end, f", {_ITERATION}" if has_step else _ITERATION
 
@@ -67,9 +72,37 @@ def _returns(text: str, code: str) -> Iterator[Edit]:
     """Those without a value, and those of a kernel, which may be `return helper();`."""
     braces = (match.end() - 1 for match in _KERNEL_HEAD.finditer(code))
     kernels = [range(brace, partner(code, brace) or brace) for brace in braces]
+    loops = list(_loop_extents(code))
     for match in re.finditer(r"\breturn\b(\s*;)?", code):
-        if match[1] or any(match.start() in body for body in kernels):
-            yield match.start(), match.start(), "for (::emulator::returning();;) "
+        start = next((loop.start for loop in loops if match.start() in loop), match.start())
+        lines = code.count("\n", start, match.start())
+        if match[1]:
+            yield match.start(), match.start(), f"for (::emulator::returning({lines});;) "
+        elif any(match.start() in body for body in kernels):
+            yield match.start(), match.start(), f"for (const ::emulator::Returning emulator_returning{{{lines}}};;) "
 
 
-INSTRUMENTS = (_loops, _returns, _bulk_copies, _kernel_entries)
+def _loop_extents(code: str) -> Iterator[range]:
+    """Of those with braces, an outer one before those inside it."""
+    for match in re.finditer(r"\b(?:for|while)\s*\(|\bdo\b", code):
+        head_end = match.end() if match[0] == "do" else (partner(code, match.end() - 1) or len(code)) + 1
+        if body := re.compile(r"\s*{").match(code, head_end):
+            yield range(match.start(), partner(code, body.end() - 1) or match.start())
+
+
+def _spins(text: str, code: str) -> Iterator[Edit]:
+    """A loop that does no more than one assignment, as `while (*flag == 0) {}`, waits for a write: that is no race."""
+    begin, done = "::emulator::spinning(true)", "::emulator::spinning(false)"
+    for match in re.finditer(rf"(?:\bdo\b\s*{{?\s*({_ASSIGNMENT})\s*}}?\s*)?\bwhile\s*\(", code):
+        end = partner(code, match.end() - 1)
+        if end is None or _CONSTANT_OR_DECLARATION.match(code, match.end()):
+            continue
+        body = _SHORT_BODY.match(code, end + 1)
+        may_end_a_longer_do = not match[1] and body and body[1] == ";" and code[: match.start()].rstrip()[-1:] == "}"
+        if body and not may_end_a_longer_do:
+            yield from [(match.start(1), match.start(1), f"{begin}, ")] if match[1] else []
+            yield match.end(), match.end(), f"{begin} || ("
+            yield end, end, f") || {done}"
+
+
+INSTRUMENTS = (_returns, _spins, _loops, _bulk_copies, _kernel_entries)

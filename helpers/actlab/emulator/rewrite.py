@@ -75,12 +75,13 @@ def _renames(text: str, code: str) -> Iterator[Edit]:
 def _shared_variables(text: str, code: str) -> Iterator[Edit]:
     """`__shared__ float a[8];` becomes a reference to memory whose bounds the runtime knows."""
     for number, match in enumerate(_SHARED.finditer(code)):
-        end = code.find(";", match.end())
+        body = re.compile(r"[^;{]*{").match(code, match.end())  # of a struct or a union that is declared right here
+        end = code.find(";", (body and partner(code, body.end() - 1)) or match.end())
         if end < 0:
             continue
         declaration = " ".join(code[match.end() : end].replace("\\\n", " ").split())
         declaration = re.sub(r"\b(?:__align__|alignas)\((?:[^()]|\([^()]*\))*\)", "", declaration)
-        names = _DECLARATOR.findall(_without_template_arguments(declaration))
+        names = _DECLARATOR.findall(_without_template_arguments(declaration.rpartition("}")[2]))
         holder = f"emulator_shared_{number}"
         if "extern" in match[0]:
             declaration = re.sub(r"\[\s*\]", "[1 << 20]", declaration)

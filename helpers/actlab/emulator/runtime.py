@@ -61,7 +61,7 @@ class _Departure(ctypes.Structure):
     _fields_ = [
         ("barrier", _Place),
         ("exit", _Place),
-        *((name, ctypes.c_int64) for name in ("launch", "block", "thread")),
+        *((name, ctypes.c_int64) for name in ("launch", "block", "thread", "lines_into_loop")),
     ]
 
 
@@ -79,6 +79,7 @@ class Departure:
     launch: int
     block: int
     thread: int
+    lines_into_loop: int  # how far below the start of its outermost loop the return stands
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ class Runtime:
             Departure(
                 *(_frames(one.barrier), _frames(one.exit)),
                 _function(one.barrier.library, one.barrier.offset) == _function(one.exit.library, one.exit.offset),
-                *(one.launch, one.block, one.thread),
+                *(one.launch, one.block, one.thread, one.lines_into_loop),
             )
             for one in self._library.emulator_departures(ctypes.byref(count))[: count.value]
         ]

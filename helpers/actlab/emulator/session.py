@@ -253,9 +253,9 @@ def _skipped_barrier(runtime: Runtime, quote: Quote) -> KernelError | None:
 
 
 def _went_round(one: Departure) -> bool:
-    """Whether the return stands after the barrier, or only ends a helper that was called before it."""
+    """Whether the return stands after the barrier and in no loop with it, or only ends an earlier helper."""
     calls = one.exit[:0:-1]  # the outermost first, down to the line of the return
     for depth, (barrier, call) in enumerate(zip(reversed(one.barrier), calls, strict=False), 1):
         if barrier != call:
-            return one.is_in_one_function and (depth < len(calls) or barrier[1] < call[1])
+            return one.is_in_one_function and (depth < len(calls) or barrier[1] < call[1] - one.lines_into_loop)
     return False

@@ -175,12 +175,12 @@ __attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t ali
   ++steps;
   if (++accesses_of_thread > stuck_after_accesses) stuck(instruction);
   if (ambient.front().holds(address, bytes)) return;
-  if (way != races::Way::plain && !is_write) polls = std::exchange(polled, address) == address ? polls + 1 : 0;
+  polls += races::is_atomic(way) && !is_write;
   for (auto* regions : {&tensors, &shared, &allocations}) {
     for (Region& found : *regions) {
       if (!found.holds(address, bytes)) continue;
       Region& region = found.dimensions.empty() ? found : across_a_gap(found, address, bytes, is_write, instruction);
-      last_access = instruction;
+      last_access = instruction, polls *= way != races::Way::plain;
       if (region.space != MemorySpace::gpu) on_the_host(region, address, bytes, is_write, instruction);
       if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
@@ -209,7 +209,10 @@ inline void access(const void* pointer, size_t bytes, size_t alignment, bool is_
 
 // A volatile flag, written after a fence, is how threads hand each other results.
 void volatile_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
-  if (running && settings.checked && (!is_write || ordering::has_fenced())) way = races::Way::atomic;
+  if (running && settings.checked) {
+    using races::Way;
+    way = is_write ? ordering::has_fenced() ? Way::atomic : Way::volatile_write : is_spinning ? Way::polled : Way::atomic;
+  }
   access(pointer, bytes, bytes, is_write, instruction);
   way = races::Way::plain;
 }

@@ -114,11 +114,14 @@ bool publishes(const Flag& flag, uint32_t until, uint32_t block, uint32_t thread
   const auto releases = flag.releases.find(block);
   if (releases == flag.releases.end()) return false;
   const bool needs_all_blocks = block != block_number && !ignores_scope;
-  for (const Event& fence : fences[block]) {
-    if (!fence.follows(thread, time) || (needs_all_blocks && !fence.is_for_all_blocks)) continue;
-    for (const Event& release : releases->second) {
-      const bool reaches = release.is_for_all_blocks || block == block_number;
-      if (reaches && release.time <= until && release.follows(fence.thread, fence.time)) return true;
+  const auto first_after = [](const std::vector<Event>& events, uint32_t then) {
+    return std::partition_point(events.begin(), events.end(), [=](const Event& one) { return one.time <= then; });
+  };
+  const std::vector<Event>&own_fences = fences[block], &own_releases = releases->second;
+  for (auto fence = first_after(own_fences, time); fence != own_fences.end() && fence->time < until; ++fence) {
+    if (!fence->follows(thread, time) || (needs_all_blocks && !fence->is_for_all_blocks)) continue;
+    for (auto one = first_after(own_releases, fence->time); one != own_releases.end() && one->time <= until; ++one) {
+      if ((one->is_for_all_blocks || block == block_number) && one->follows(fence->thread, fence->time)) return true;
     }
   }
   return false;
@@ -130,13 +133,14 @@ __attribute__((noinline)) bool is_ordered_by_a_flag(uint32_t block, uint32_t thr
   // A lane may hand on what its atomic saw by a shuffle: the others cannot act on it any sooner.
   const Event present{thread_number, now + 1, barrier_time, met_time[thread_number / 32], false};
   std::vector<const Flag*> left;
-  for (auto one = acquisitions.rbegin(); one != acquisitions.rend(); ++one) {
-    if (!present.follows(one->thread, one->time)) continue;
-    if (atomic_at - one->flag->address < 8 && time <= one->time) return true;
+  std::unordered_set<const Flag*> seen;  // a flag's latest reading covers the earlier ones
+  for (auto one = acquisitions.rbegin(); one != acquisitions.rend() && one->time >= time; ++one) {
+    if (!present.follows(one->thread, one->time) || !seen.insert(one->flag).second) continue;
+    if (atomic_at - one->flag->address < 8) return true;
     if (publishes(*one->flag, one->time, block, thread, time, ignores_scope)) return true;
     left.insert(left.end(), one->flag->inherited.begin(), one->flag->inherited.end());
   }
-  for (std::unordered_set<const Flag*> seen; !left.empty();) {
+  for (seen.clear(); !left.empty();) {
     const Flag* flag = left.back();
     left.pop_back();
     if (!seen.insert(flag).second) continue;

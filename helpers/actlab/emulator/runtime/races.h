@@ -14,7 +14,10 @@ namespace emulator::races {
 
 using namespace ordering;
 
-enum class Way : uint8_t { plain, atomic, compare_and_swap };
+// A volatile write is as a plain one, unless it follows a fence or meets a loop that waits for it.
+enum class Way : uint8_t { plain, volatile_write, atomic, compare_and_swap, polled };
+
+inline bool is_atomic(Way way) { return way >= Way::atomic; }
 
 struct Record {
   uint32_t time, block;
@@ -89,12 +92,14 @@ void begin_block() { ordering::begin_block(), next_shared_cell = 0; }
 inline bool is_ordered(const Record& earlier, uint32_t oldest, uintptr_t address) {
   if (earlier.time < oldest || is_ordered_in_the_block(earlier.thread, earlier.time)) return true;
   return !acquisitions.empty() &&
-         is_ordered_by_a_flag(earlier.block, earlier.thread, earlier.time, earlier.way == Way::plain ? 0 : address);
+         is_ordered_by_a_flag(earlier.block, earlier.thread, earlier.time, is_atomic(earlier.way) ? address : 0);
 }
 
 inline bool conflicts(const Record& earlier, const Record& access, uint32_t oldest, uintptr_t address) {
   if (earlier.time < oldest || !(earlier.bytes & access.bytes)) return false;
-  return (earlier.way == Way::plain || access.way == Way::plain) && !is_ordered(earlier, oldest, address);
+  const Way weaker = std::min(Way(earlier.way), Way(access.way)), stronger = std::max(Way(earlier.way), Way(access.way));
+  if (is_atomic(weaker) || (weaker == Way::volatile_write && stronger == Way::polled)) return false;
+  return !is_ordered(earlier, oldest, address);
 }
 
 const char* what_lies_between(const Record& other, bool both_update) {
@@ -181,7 +186,7 @@ inline void touch_cells(const Region& region, size_t start, size_t bytes, bool i
     } else {
       if (cell.write.time >= oldest && cell.write.thread != thread_number) mark_launch(&LaunchRecord::exchanges_values);
       // So that two different readers are kept.
-      cell.reads[!is_ordered(cell.reads[0], oldest, region.start + offset)] = access;
+      cell.reads[cell.reads[0].time >= oldest && !is_ordered_in_the_block(cell.reads[0].thread, cell.reads[0].time)] = access;
     }
   }
 }
@@ -208,7 +213,7 @@ inline void touch(Region& region, uintptr_t address, size_t bytes, bool is_write
     group.tag = tag, group.latest = now, group.is_whole = false;
   }
   touch_cells(region, start, bytes, is_write, access);
-  if (way != Way::plain && !fences.empty()) use_atomic(address, is_write, region.is_shared);
+  if (is_atomic(way) && !fences.empty()) use_atomic(address, is_write, region.is_shared);
 }
 
 }  // namespace emulator::races

@@ -33,6 +33,7 @@ struct Thread {
   const void* barrier;      // where it waits
   const void* last_access;  // before it ended
   const void* last_return;  // if it ended there
+  int lines_into_loop;
   bool has_departed;        // and was looked at for that
 };
 
@@ -40,10 +41,10 @@ struct Thread {
 // barrier, or returned before it, as GPUs allow. The layout is repeated in runtime.py.
 struct Departure {
   Place barrier, exit;
-  int64_t launch, block, thread;
+  int64_t launch, block, thread, lines_into_loop;
 };
 
-constexpr int most_polls = 256;  // of one address, before a thread lets the others of its block run
+constexpr int most_polls = 64;  // before a thread lets the others of its block run
 
 std::deque<Fiber> fibers;
 std::vector<Fiber*> idle;
@@ -52,7 +53,6 @@ Exchange received[1024];  // apart from the threads, which then fit in the CPU's
 int thread_count, started_count, waiting_count, barrier_votes;
 std::vector<Departure> departures;
 std::vector<std::pair<const void*, const void*>> departures_seen;
-std::vector<const void*> barriers_passed;  // by this block
 Thread* current;
 Fiber* current_fiber;
 jmp_buf scheduler;
@@ -61,7 +61,7 @@ void enter(Thread& thread) {
   current = &thread;
   emulator_position.thread = thread.index;
   thread_number = uint32_t(&thread - threads);
-  last_access = last_return = nullptr, polls = 0;
+  last_access = last_return = nullptr, polls = 0, is_spinning = false;
 }
 
 void yield() {
@@ -78,7 +78,7 @@ void run_threads() {
       ++steps;
       sampling::is_on() ? sampling::run_thread() : running->run_thread(running->closure);
       thread.state = State::ended, thread.last_access = last_access;
-      thread.last_return = last_access ? nullptr : last_return;
+      thread.last_return = last_access ? nullptr : last_return, thread.lines_into_loop = lines_into_loop;
       if (!races::suspects.empty()) races::judge_suspects();
     }
     idle.push_back(current_fiber);
@@ -194,12 +194,11 @@ void note_departure(Thread& thread, const void* barrier) {
                  barrier, thread.last_access);
   }
   const std::pair<const void*, const void*> places{barrier, thread.last_return};
-  const bool left_a_loop = std::count(barriers_passed.begin(), barriers_passed.end(), barrier);
-  if (left_a_loop || departures_seen.size() == 64 || std::count(departures_seen.begin(), departures_seen.end(), places))
-    return;
+  if (departures_seen.size() == 64 || std::count(departures_seen.begin(), departures_seen.end(), places)) return;
   departures_seen.push_back(places);
   departures.push_back(
-      {place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads});
+      {place_of(barrier), place_of(places.second), int64_t(launches.size()) - 1, block_number, &thread - threads,
+       thread.lines_into_loop});
 }
 
 void release_barrier() {
@@ -227,7 +226,6 @@ void release_barrier() {
     threads[t].state = State::ready;
   }
   if (postponed.kind) abandon_for(postponed);
-  if (!std::count(barriers_passed.begin(), barriers_passed.end(), first->barrier)) barriers_passed.push_back(first->barrier);
 }
 
 void run_block(uint64_t number) {
@@ -238,7 +236,6 @@ void run_block(uint64_t number) {
   stop_if_interrupted(nullptr);
   begin_block();
   started_count = waiting_count = 0;
-  barriers_passed.clear();
   while (started_count < thread_count) switch_to(take_fiber());
   while (waiting_count > 0) {
     if (!(release_warps() | release_polling())) release_barrier();
@@ -322,10 +319,17 @@ void emulator_iteration() {
   stop_if_interrupted(__builtin_return_address(0));
   if (++iterations > most_iterations && settings.checked) stuck(__builtin_return_address(0));
   if (sampling::is_on() && running && iterations > sampling::most_iterations) sampling::cut_thread_short();
-  if (polls > most_polls && running) wait_at(State::polling, 0, 0);
+  if (polls <= (is_spinning ? 1 : most_polls) || !running) return;
+  const bool was_spinning = is_spinning;
+  wait_at(State::polling, 0, 0);
+  is_spinning = was_spinning;
 }
 
-void emulator_note_return() { last_return = __builtin_return_address(0), last_access = nullptr; }
+void emulator_note_return(int lines) {
+  last_return = __builtin_return_address(0), last_access = nullptr, lines_into_loop = lines;
+}
+
+void emulator_note_spinning(bool is_so) { is_spinning = is_so; }
 
 void emulator_note_mma() { mark_launch(&LaunchRecord::uses_mma); }
 

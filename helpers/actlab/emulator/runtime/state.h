@@ -46,8 +46,9 @@ const char* thread_stack;  // of the thread that is running
 uint32_t block_number, thread_number;  // in the grid, and in the block
 int64_t accesses_of_thread;
 const void *last_access, *last_return;  // instructions of this thread's, since it last waited
-uintptr_t polled;  // by an atomic or a volatile read,
-int64_t polls;     // so many times in a row
+int lines_into_loop;  // of that return
+int64_t polls;        // atomic and volatile reads in a row
+bool is_spinning;     // in a loop that only waits
 int64_t steps;  // the work of this launch, counted so that no decision rests on a clock
 
 }  // namespace emulator

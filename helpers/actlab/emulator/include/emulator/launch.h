@@ -23,8 +23,20 @@ __attribute__((always_inline)) constexpr void iteration() {
 }
 
 // Every return that can end a thread has one of these: a thread may return before a barrier, but not go round it.
-__attribute__((always_inline)) constexpr void returning() {
-  if (!__builtin_is_constant_evaluated()) emulator_note_return();
+__attribute__((always_inline)) constexpr void returning(int lines_into_loop) {
+  if (!__builtin_is_constant_evaluated()) emulator_note_return(lines_into_loop);
+}
+
+// For `return helper();`, which returns only after that call.
+struct Returning {
+  int lines_into_loop;
+  __attribute__((always_inline)) ~Returning() { emulator_note_return(lines_into_loop); }
+};
+
+// Around the reads of a loop that only waits. It gives false, so that it can stand beside a condition.
+__attribute__((always_inline)) constexpr bool spinning(bool is_so) {
+  if (!__builtin_is_constant_evaluated()) emulator_note_spinning(is_so);
+  return false;
 }
 
 constexpr bool in_kernel() { return !__builtin_is_constant_evaluated() && emulator_in_kernel(); }
