@@ -102,11 +102,11 @@ def test_a_read_only_cache_is_read_and_left_alone(file, root):
     assert not own_builds(root) and not (root / "locks").exists()
 
 
-def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch):
+def test_another_torch_compiler_or_card_gets_a_build_of_its_own(monkeypatch, tmp_path):
     keys = []
     monkeypatch.setattr(loader, "_loaded", {})
-    monkeypatch.setattr(loader, "_library", lambda project, target, key: keys.append(key))
-    monkeypatch.setattr(loader, "_load", lambda project, path: None)
+    monkeypatch.setattr(loader, "_library", lambda project, target, key: keys.append(key) or tmp_path / "none")
+    monkeypatch.setattr(loader, "_load", lambda project, path: loader.Loaded({}))
     changes = [
         (toolchain, "architecture_flags", lambda: ["-arch=sm_90"]),
         (toolchain, "architecture_flags", lambda: ["-arch=sm_75"]),
