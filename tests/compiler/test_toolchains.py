@@ -108,8 +108,8 @@ def test_check_asks_nvcc(before, factor, host, without_gpu):
         .replace("scale_kernel<<<", "if (n) scale_kernel<<<")
     )
     report = actlab.check(build_cell(f"{before}\n{source}")["scale"], lambda x: 2 * x)
-    (finding,) = [one for one in report.findings if one.level == "wrong"]
-    assert finding.kind == "build" and re.search(r"nvcc rejects it:\n.*calling a .*\n  cell, line", finding.message)
+    (finding,) = [one for one in report.findings if one.kind == "build"]
+    assert finding.level == "wrong" and re.search(r"nvcc rejects it:\n.*calling a .*\n  cell, line", finding.message)
 
 
 @pytest.mark.nvcc

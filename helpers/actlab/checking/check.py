@@ -20,6 +20,7 @@ from . import (
     length_probes,
     sampled_probes,
     size_probes,
+    special_probes,
     value_probes,
 )
 from .agreement import USUAL_ERROR, ReferenceRefused, Tolerance, Unjudgeable, without_tf32
@@ -60,9 +61,9 @@ PROBES = {
     "gradient": Probe("gradients", gradient_probes.gradient, needs_resizing=False),
     "kinks": Probe("kinks", kink_probes.kinks, "kink"),
     "settings": Probe("other arguments", value_probes.settings, "argument"),
-    "non-finite": Probe("NaN and infinities", value_probes.non_finite, "non-finite", needs_resizing=False),
-    "extreme": Probe("extreme values", value_probes.extreme, "extreme"),
-    "near-zero": Probe("values near zero", value_probes.near_zero, "near-zero"),
+    "non-finite": Probe("NaN and infinities", special_probes.non_finite, "non-finite", needs_resizing=False),
+    "extreme": Probe("extreme values", special_probes.extreme, "extreme"),
+    "near-zero": Probe("values near zero", special_probes.near_zero, "near-zero"),
     "stream": Probe("streams", call_probes.stream, "stream", needs_resizing=False),
     "views": Probe("views", layout_probes.views, "view", needs_resizing=False, is_of_a_form=True),
     "empty": Probe("empty input", size_probes.empty, "empty"),
@@ -83,7 +84,7 @@ PROBES = {
     "limits": Probe("the emulator's limits", emulator_limits.limits, needs_resizing=False),
     "launch": Probe("launches", call_probes.launched, needs_right_values=False, needs_resizing=False),
 }
-WITH_OPTIONAL_PROBES = PROBES | {"relative": Probe("small results", value_probes.relative, "near-zero")}
+WITH_OPTIONAL_PROBES = PROBES | {"relative": Probe("small results", special_probes.relative, "near-zero")}
 ON_ORDINARY_VALUES = ("state", "values")
 
 

@@ -34,12 +34,12 @@ from .agreement import ROUGH, USUAL, Expected, ReferenceRefused, Tolerance, Unju
 from .failure import CallFailed, ContextLost, Failure, Numbers
 from .inputs import Case
 from .problem import Function, ModelProblem, Problem
+from .unwritten import with_origin_of_poison
 from .variation import Variation
 
 _CPU = torch.device("cpu")
 _MOST_MADE_ON_CPU = 10_000_000  # elements. Made there, inputs and so reports are the same on every machine.
 _EDGE_BLOCKS = 1024
-_OTHER_FILLING = 0x3C  # in every byte: a small number of any type
 _STEPS_OF_AN_OPERATION = 500  # one of PyTorch's, counted as the emulator counts a kernel's work
 
 
@@ -123,7 +123,7 @@ class Runner:
         except CallFailed as failed:
             found = failed.failure
         found = found and dataclasses.replace(found, case=case, derived=derived, launches=tuple(self.launches))
-        return self._with_origin_of_poison(found, tolerance) if found and not how else found
+        return with_origin_of_poison(self, found, tolerance) if found and not how else found
 
     def attempt_if_accepted(self, case: Case, tolerance: Tolerance | None = None, **options: Any) -> Failure | None:
         try:
@@ -141,26 +141,6 @@ class Runner:
         return (
             tuple(comparable(one.detach()) for one in results) if all(type(one) is Tensor for one in results) else None
         )
-
-    def _with_origin_of_poison(self, found: Failure, tolerance: Tolerance | None) -> Failure:
-        """Arithmetic hands the poison on, so only another filling tells what nobody wrote from what was added to."""
-        numbers, case = found.numbers, found.case
-        if not (numbers and case and failure.holds_filling(numbers.got[index := failure.first_index(numbers.bad)])):
-            return found
-        reruns = {byte: self.results(case, found.derived, filling=byte) for byte in (0, _OTHER_FILLING)}
-        self.launches = list(found.launches)
-        values = {byte: got[numbers.place] for byte, got in reruns.items() if got and len(got) > numbers.place}
-        if len(values) < len(reruns) or any(one.shape != numbers.got.shape for one in values.values()):
-            return found
-        if all(failure.holds_filling(one[index], byte) for byte, one in values.items()):
-            told = failure.never_written(found.line, numbers)
-            return dataclasses.replace(told, case=case, derived=found.derived, launches=found.launches)
-        if same_values(values[0][index], values[_OTHER_FILLING][index]):
-            return found
-        cause = "It depends on what a new tensor, as from torch.empty, held before the call"
-        if not self.attempt(case, tolerance, derived=found.derived, filling=0):
-            cause += ": it is right when those start as zeros"
-        return dataclasses.replace(found, kind="unwritten", numbers=None, cause=f"{cause}.")
 
     def is_right_at_both_ends(self, case: Case) -> bool:
         """Runs only the ends of a grid, and compares only the first and last rows. False may be a false alarm."""

@@ -10,8 +10,8 @@ import nbformat
 
 def lay_out(course: Path, pages: Path) -> None:
     shutil.copytree(course / "docs", pages / "docs")
-    for folder in ("notebooks", "kernels"):
-        (pages / folder).mkdir()
+    for folder in ("notebooks", "kernels/detail"):
+        (pages / folder).mkdir(parents=True)
     shutil.copy(course / "notebooks/glossary.md", pages / "notebooks")
     for path in course.glob("notebooks/*.ipynb"):
         nbformat.write(_lesson(path), pages / "notebooks" / path.name)

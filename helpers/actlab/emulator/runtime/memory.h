@@ -87,7 +87,8 @@ __attribute__((noinline)) void outside(uintptr_t address, size_t bytes, bool is_
   for (const Region& region : tensors) {
     for (const int64_t index : unset_indices) {
       if (address != region.start + uintptr_t(index) * region.item_bytes) continue;
-      fail_anywhere("out-of-bounds", (is_write ? "wrote" : "read") + (" far outside " + region.name) + why_so_far(index), instruction);
+      const std::string where = " far outside " + region.name + why_so_far(index);
+      fail_anywhere("out-of-bounds", (is_write ? "wrote" : "read") + where, instruction);
     }
   }
   if (!nearest || nearest->distance(address) > uintptr_t(1) << 35) {
@@ -112,8 +113,9 @@ void misaligned_vector(uintptr_t address, size_t bytes, const void* instruction)
   for (const auto* regions : {&tensors, &shared, &allocations}) {
     for (const Region& region : *regions) {
       if (!region.holds(address, 1)) continue;
-      fail("misaligned", "took " + place_in(region, address, bytes) + " for one " + std::to_string(bytes) +
-                             "-byte vector, at an address that is not a multiple of " + std::to_string(bytes), instruction);
+      const std::string size = std::to_string(bytes);
+      fail("misaligned", "took " + place_in(region, address, bytes) + " for one " + size +
+                             "-byte vector, at an address that is not a multiple of " + size, instruction);
     }
   }
 }
@@ -185,7 +187,8 @@ __attribute__((noinline)) void check(uintptr_t address, size_t bytes, size_t ali
       if (region.is_shared && !region.is_counted) count_shared(region, instruction);
       if (address & (alignment - 1)) misaligned(region, address, bytes, is_write, instruction);
       if (sampling::is_on() && regions == &tensors) sampling::touch(address, bytes, is_write);
-      if (settings.access_limit && regions == &tensors) record(region, address, bytes, is_write, instruction, alignment);
+      if (settings.access_limit && regions == &tensors)
+        record(region, address, bytes, is_write, instruction, alignment);
       if (region.is_shared && shared_trace::is_on()) shared_trace::note_access(region, address, bytes, is_write);
       if (sampling::is_on()) return;  // made-up indices may repeat, and a thread cut short misses its barriers
       return races::touch(region, address, bytes, is_write, way, instruction);
@@ -211,7 +214,8 @@ inline void access(const void* pointer, size_t bytes, size_t alignment, bool is_
 void volatile_access(const void* pointer, size_t bytes, bool is_write, const void* instruction) {
   if (running && settings.checked) {
     using races::Way;
-    way = is_write ? ordering::has_fenced() ? Way::atomic : Way::volatile_write : is_spinning ? Way::polled : Way::atomic;
+    if (is_write) way = ordering::has_fenced() ? Way::atomic : Way::volatile_write;
+    else way = is_spinning ? Way::polled : Way::atomic;
   }
   access(pointer, bytes, bytes, is_write, instruction);
   way = races::Way::plain;

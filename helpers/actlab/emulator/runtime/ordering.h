@@ -22,7 +22,7 @@ struct Event {
   bool is_for_all_blocks;
 
   bool follows(uint32_t other, uint32_t then) const {
-    return then < (other == thread ? time : other / 32 == thread / 32 ? std::max(barrier_time, warp_time) : barrier_time);
+    return then < barrier_time || (other / 32 == thread / 32 && then < (other == thread ? time : warp_time));
   }
 };
 using EventsByBlock = std::unordered_map<uint32_t, std::vector<Event>>;

@@ -36,7 +36,8 @@ struct Cell {
 // Zeros that take memory only where they are touched.
 template <class T>
 T* untouched(size_t count) {
-  void* pages = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void* pages = mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, flags, -1, 0);
   if (pages == MAP_FAILED) throw std::runtime_error("no memory is left for the emulator's record of accesses");
   return static_cast<T*>(pages);
 }
@@ -97,7 +98,7 @@ inline bool is_ordered(const Record& earlier, uint32_t oldest, uintptr_t address
 
 inline bool conflicts(const Record& earlier, const Record& access, uint32_t oldest, uintptr_t address) {
   if (earlier.time < oldest || !(earlier.bytes & access.bytes)) return false;
-  const Way weaker = std::min(Way(earlier.way), Way(access.way)), stronger = std::max(Way(earlier.way), Way(access.way));
+  const Way a = earlier.way, b = access.way, weaker = std::min(a, b), stronger = std::max(a, b);
   if (is_atomic(weaker) || (weaker == Way::volatile_write && stronger == Way::polled)) return false;
   return !is_ordered(earlier, oldest, address);
 }
@@ -126,8 +127,8 @@ __attribute__((noinline)) void report(const Suspect& access, bool is_write) {
   postponed = failure_of("race",
                          describe(access.region, access.address, access.bytes, is_write) + ", which block " +
                              coordinates(other.block, running->grid_size) + ", thread " +
-                             coordinates(other.thread, running->block_size) + (access.other_wrote ? " wrote" : " read") +
-                             ": they race. " + access.between + ".",
+                             coordinates(other.thread, running->block_size) +
+                             (access.other_wrote ? " wrote" : " read") + ": they race. " + access.between + ".",
                          access.instruction, entry() + other.instruction);
 }
 
@@ -143,8 +144,9 @@ __attribute__((noinline)) void suspect(const Region& region, uintptr_t address, 
                                        const void* instruction, const Record& other, bool other_wrote,
                                        bool both_update) {
   if (postponed.kind) return;
-  Suspect access{region, address, bytes, 0, instruction, other, other_wrote,
-                 is_write && other_wrote ? "Both write it, and not the same value" : what_lies_between(other, both_update)};
+  const char* between =
+      is_write && other_wrote ? "Both write it, and not the same value" : what_lies_between(other, both_update);
+  Suspect access{region, address, bytes, 0, instruction, other, other_wrote, between};
   if (!is_write) return report(access, false);
   if (suspects.size() == 1024) judge_suspects();
   memcpy(&access.before, reinterpret_cast<void*>(address), bytes);
@@ -185,8 +187,8 @@ inline void touch_cells(const Region& region, size_t start, size_t bytes, bool i
       cell.write = access;
     } else {
       if (cell.write.time >= oldest && cell.write.thread != thread_number) mark_launch(&LaunchRecord::exchanges_values);
-      // So that two different readers are kept.
-      cell.reads[cell.reads[0].time >= oldest && !is_ordered_in_the_block(cell.reads[0].thread, cell.reads[0].time)] = access;
+      const Record& first = cell.reads[0];  // it stays if it may still race, so that two different readers are kept
+      cell.reads[first.time >= oldest && !is_ordered_in_the_block(first.thread, first.time)] = access;
     }
   }
 }

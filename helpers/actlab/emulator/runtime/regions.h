@@ -51,7 +51,8 @@ int64_t offset_in(const Region& region, uintptr_t address) { return int64_t(addr
 
 std::string place_in(const Region& region, uintptr_t address, size_t bytes) {
   const int64_t offset = offset_in(region, address), item = int64_t(region.item_bytes);
-  if (item == 0) return std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
+  if (item == 0)
+    return std::to_string(bytes) + " bytes at byte offset " + std::to_string(offset) + " of " + region.name;
   const int64_t first = (offset < 0 ? offset - item + 1 : offset) / item, count = int64_t(bytes / item);
   const std::string elements = count > 1
       ? "elements " + std::to_string(first) + " to " + std::to_string(first + count - 1)

@@ -190,7 +190,8 @@ bool release_polling() {
 void note_departure(Thread& thread, const void* barrier) {
   if (!settings.checked || sampling::is_on() || std::exchange(thread.has_departed, true)) return;
   if (!thread.last_return) {
-    fail_to_meet(thread, "skipped a __syncthreads() at which other threads wait. All threads of a block must come to it.",
+    fail_to_meet(thread,
+                 "skipped a __syncthreads() at which other threads wait. All threads of a block must come to it.",
                  barrier, thread.last_access);
   }
   const std::pair<const void*, const void*> places{barrier, thread.last_return};

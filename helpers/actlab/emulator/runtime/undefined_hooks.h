@@ -37,7 +37,8 @@ EMULATOR_API void __ubsan_handle_type_mismatch_v1(const emulator::BadPointer* ba
     if (bad->use == member) misaligned_vector(address, alignment, CALLER);  // access_hooks.h sees it if taken whole
     return;
   }
-  const bool is_local = address - uintptr_t(thread_stack) < stack_bytes, is_indexed = uintptr_t(CALLER) - large_index.instruction < 512;
+  const bool is_local = address - uintptr_t(thread_stack) < stack_bytes;
+  const bool is_indexed = uintptr_t(CALLER) - large_index.instruction < 512;
   fail("out-of-bounds",
        (is_indexed ? "used index " + std::to_string(large_index.value) + "," : bad->use == store ? "wrote" : "went") +
            " past the end of " + (is_local ? "a local array" : "an array"),
@@ -46,7 +47,8 @@ EMULATOR_API void __ubsan_handle_type_mismatch_v1(const emulator::BadPointer* ba
 
 // Where the compiler lost track of a pointer, the overrun shows as its function ends.
 EMULATOR_API void __wrap___stack_chk_fail() {
-  if (emulator::running) emulator::fail("out-of-bounds", "wrote past the end of a local array in this function", CALLER);
+  using namespace emulator;
+  if (running) fail("out-of-bounds", "wrote past the end of a local array in this function", CALLER);
   abort();
 }
 
