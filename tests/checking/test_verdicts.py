@@ -129,6 +129,37 @@ def test_the_level_and_the_cause(candidate, reference, probe, level, kind, cause
     assert "never written" not in str(report)
 
 
+@pytest.mark.parametrize("change", [torch.abs, lambda grad_y: grad_y.clamp(-5, 5)])
+def test_incoming_gradients_have_both_signs_and_any_size(change):
+    candidate = with_gradient(torch.sin, lambda g, x: change(g) * x.cos())
+    assert kinds(report_on(candidate, torch.sin, "gradient")) == [("wrong", "gradient")]
+
+
+def test_what_the_reference_changes_in_place_is_compared_too():
+    def reference(x, residual):
+        return residual.add_(x).tanh()
+
+    assert not report_on(reference, reference).findings
+    assert kinds(report_on(lambda x, r: ((x + r).tanh(), r.zero_())[0], reference)) == [("wrong", "input-changed")]
+    untouched = report_on(lambda x, r: (x + r).tanh(), reference)
+    assert untouched.ok and "the change to r in place" in str(untouched)
+
+
+def test_a_tie_that_is_excused_is_named():
+    report = report_on(lambda a, b: (a >= b).to(a), lambda a, b: (a > b).to(a))
+    assert report.ok and "ties between equal inputs" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "reference"),
+    [(torch.relu, lambda x: x.clamp(0, 50)), (torch.clone, lambda x: x * (x.abs() < 1))],
+    ids=["a missing clamp is no rounding", "whole inputs give whole results"],
+)
+def test_a_pattern_that_is_there_by_chance_is_no_cause(candidate, reference):
+    (finding,) = report_on(candidate, reference, "extreme").findings
+    assert "rounding" not in finding.cause and "whole number" not in finding.cause
+
+
 def test_a_kink_is_not_taken_for_a_smooth_point():
     assert not report_on(with_gradient(torch.relu, lambda g, x: g * (x >= 0)), "relu", "gradient").findings
 

@@ -209,7 +209,7 @@ CASES = {
     "local_overrun": (rows, CENTRED, WRONG, "out-of-bounds", "past the end of a local array"),
     "shared_overrun": (rows, CENTRED, WRONG, "out-of-bounds", "1024 .* of __shared__ kept"),
     "rms_no_epsilon": (rows, RMS, FRAGILE, "near-zero", "the same at both scales"),
-    "rms_epsilon_outside": (rows, RMS, FRAGILE, "near-zero", "until they are scaled"),
+    "rms_epsilon_outside": (rows, RMS, FRAGILE, "near-zero", "once they are scaled"),
     "rms_no_weight": (rows, RMS, WRONG, "values", "stays the same when weight changes"),
     "norm_unbiased": (rows, NORM, WRONG, "values", None),
     "norm_cancels": (rows, NORM, FRAGILE, "extreme", "lost to rounding"),

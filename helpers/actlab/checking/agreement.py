@@ -124,6 +124,8 @@ class Expected:
         answer = self._call_on(copies)
         # The candidate may do in place whatever the reference does, so those arguments are set aside.
         self.changed = {place for place, one in enumerate(copies) if isinstance(one, Tensor) and one._version}
+        self.afterwards = {place: copies[place] for place in self.changed}
+        self.has_excused_a_tie = False
         self._arguments = [_copy(one.detach()) if place in self.changed else one for place, one in enumerate(arguments)]
         self.is_tuple, self.own = not isinstance(answer, Tensor), as_tuple(answer)
         if not self.own or not all(isinstance(one, Tensor) for one in self.own):
@@ -157,6 +159,7 @@ class Expected:
             bad = differs(one, wanted, tolerance, scale, kept_in)
             if bad.any():  # the rest takes many calls of the reference
                 self._require_repeatable()
+                self.has_excused_a_tie |= bool((bad & self._noise[place].isinf()).any())
                 bad = differs(one, wanted, tolerance, scale, kept_in, self._noise[place]) & self._graded[place]
             masks.append(bad)
         return masks

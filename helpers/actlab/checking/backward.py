@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..operators.gradients import as_tuple
+from ..tasks.signature import Shape
 from . import inputs
 from .agreement import ReferenceRefused
 from .failure import CallFailed, Failure
@@ -46,11 +47,7 @@ class Backward:
         grad_y = "grad_y" + "_" * any(name.startswith("grad_y") for name in names)
         self._incoming = [f"{grad_y}{place}" if len(results) > 1 else grad_y for place in self._outputs]
         self.derived = Derived(self._gradients_of, [f"{name}.grad" for name in self._names])
-        self.weighted = self._with_incoming(
-            lambda shape, place: (
-                f"(2 + torch.arange({place:.1f}, {math.prod(shape) + place}).cos()){inputs.view(shape)}"
-            )
-        )
+        self.weighted = self.scaled(1)
 
     def missing(self) -> Failure | None:
         """A backward that raises or gives nothing. The line leaves out the incoming gradient, which plays no part."""
@@ -62,6 +59,14 @@ class Backward:
         names = [name for name, one in zip(self._names, got, strict=True) if one is None]
         kind = "gradient" if len(names) < len(self._names) else None  # training would go on, and leave those behind
         return Failure(line, f"No gradient reaches {', '.join(names)}.", kind) if names else None
+
+    def scaled(self, factor: float) -> Case:
+        """With incoming gradients of both signs."""
+
+        def wave(shape: Shape, place: int) -> str:
+            return f"({3 * factor:g} * torch.arange({place:.1f}, {math.prod(shape) + place}).cos()){inputs.view(shape)}"
+
+        return self._with_incoming(wave)
 
     def in_other_layouts(self) -> Iterator[tuple[Case, list[str]]]:
         """Each with the names of the tensors that are views. The gradient of a sum is expanded."""

@@ -18,7 +18,6 @@ _APPROXIMATE = re.compile(r"\b__(?:exp|exp10|log|log2|log10|sin|cos|sincos|tan|t
 def limits(runner: Runner) -> Iterator[Finding | str]:
     if not runner.was_emulated:
         return
-    yield from runner.untried
     compiler, projects = toolchain.host_compiler(), [one.project for one in runner.extensions]
     if compiler.is_clang:
         yield "the alignment of vectors, local arrays and variables without a value, which clang hides (g++ does not)"

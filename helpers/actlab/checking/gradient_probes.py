@@ -53,6 +53,9 @@ def gradient(runner: Runner) -> Iterator[Finding | str]:
                 yield wrong(dataclasses.replace(far, kind=None) if far.kind == "shape" else far, "gradient", cause)
                 return
             approximation = approximation or failure
+        if not layouts_tried and (large := runner.attempt_if_accepted(backward.scaled(-128), derived=backward.derived)):
+            yield wrong(large, "gradient", "It is right until the incoming gradient is multiplied by -128.")
+            return
         if (layouts_tried := layouts_tried + 1) <= 2:
             yield from _other_layouts(runner, backward)
     if approximation:

@@ -30,7 +30,7 @@ from ..emulator.runtime import Launch
 from ..emulator.session import Session
 from ..operators.gradients import as_tuple
 from . import failure, gpu_errors, inputs, refusals
-from .agreement import ROUGH, USUAL, Expected, ReferenceRefused, Tolerance, Unjudgeable, comparable, scale_of
+from .agreement import ROUGH, USUAL, Expected, ReferenceRefused, Tolerance, Unjudgeable, comparable, differs, scale_of
 from .failure import CallFailed, ContextLost, Failure, Numbers
 from .inputs import Case
 from .problem import Function, ModelProblem, Problem
@@ -69,7 +69,7 @@ class Runner:
         self.signature, self.tolerance = problem.signature, tolerance
         self.rough = max(tolerance, ROUGH, key=lambda one: one.relative)  # for special values
         self.variation = Variation()
-        self.untried: dict[str, None] = {}  # what the emulator could not see in some launch
+        self.untried: dict[str, None] = {}  # what some run could not see or judge
         self.launches: list[Launch] = []  # of the last run, as the emulator saw them
         self.extensions: dict[Extension, None] = {}  # all whose code ran on the emulator, in order
         self._has_printed = False
@@ -117,6 +117,8 @@ class Runner:
         expected = self.expected(arguments, derived)
         try:
             got = self.run(case, arguments, expected.changed, derived=derived, **how)
+            if not derived:
+                self._compare_changed(case, arguments, expected)
             if in_any_dtype:
                 got = tree_map_only(Tensor, lambda one: one.to(expected.own[0].dtype), got)
             found = self.compare(case, arguments, expected, got, tolerance, derived, at_jumps)
@@ -124,6 +126,19 @@ class Runner:
             found = failed.failure
         found = found and dataclasses.replace(found, case=case, derived=derived, launches=tuple(self.launches))
         return with_origin_of_poison(self, found, tolerance) if found and not how else found
+
+    def _compare_changed(self, case: Case, arguments: dict[str, Any], expected: Expected) -> None:
+        """What the reference changes in place, the candidate changes likewise or not at all."""
+        for place, (name, value) in enumerate(arguments.items()):
+            wanted = expected.afterwards.get(place)
+            if wanted is None or self.problem.may_change(name) or wanted.shape != value.shape:
+                continue
+            if not differs(value, wanted, self.rough, scale_of(wanted), value.dtype).any():
+                continue
+            if not same_values(value, self.arguments(case)[name]):
+                message = f"It leaves other values in {name} than the reference, which changes that in place too."
+                raise CallFailed(Failure(case.line(self.device), message, "input-changed"))
+            self.untried[f"the change to {name} in place, which the reference makes and the candidate does not"] = None
 
     def attempt_if_accepted(self, case: Case, tolerance: Tolerance | None = None, **options: Any) -> Failure | None:
         try:
@@ -310,6 +325,8 @@ class Runner:
             self.signature.terms(self.main(arguments), expected.own), may_cancel=bool(derived)
         )
         masks = expected.differences(results, tolerance, derived.scales if derived else self._scales)
+        if expected.has_excused_a_tie:
+            self.untried["ties between equal inputs, where it differs from the reference and either may win"] = None
         for place, (name, one, wanted, bad) in enumerate(zip(names, results, expected.wanted, masks, strict=True)):
             if bad.any() and self.signature.is_elementwise and not at_jumps and one.numel() <= 1 << 22:
                 bad = bad & ~expected.on_a_jump(comparable(one.detach()), place)

@@ -50,12 +50,12 @@ def extreme(runner: Runner) -> Iterator[Finding | str]:
             why = magnitudes.out_of_range(runner, failure, plain) or magnitudes.lost_digits(
                 runner, lambda amount: _rows(runner, inputs.shifted(amount)), ladder, "more is added"
             )
-            yield fragile(failure, "extreme", _and(runner, plain, f"until {shift:,g} is added to them", why))
+            yield fragile(failure, "extreme", _and(runner, plain, f"once {shift:,g} is added to them", why))
             return
     for column in (-1, 0):
         if failure := runner.attempt_if_accepted(_rows(runner, inputs.with_column(column, 100.0)), runner.rough):
             why = magnitudes.out_of_range(runner, failure, plain)
-            yield fragile(failure, "extreme", _and(runner, plain, "without the 100", why))
+            yield fragile(failure, "extreme", _and(runner, plain, "once one element is 100", why))
             return
 
 
@@ -74,7 +74,7 @@ def near_zero(runner: Runner) -> Iterator[Finding | str]:
         is_a_tie = not size and failure and failure.numbers and not failure.numbers.got.is_floating_point()
         if failure and not is_a_tie:
             why = magnitudes.out_of_range(runner, failure, plain) or magnitudes.ignores_scale(runner, plain, failure)
-            yield fragile(failure, "near-zero", _and(runner, plain, f"until they are scaled by {size / 4:g}", why))
+            yield fragile(failure, "near-zero", _and(runner, plain, f"once they are scaled by {size / 4:g}", why))
             return
 
 
@@ -92,8 +92,10 @@ def _rows(runner: Runner, pattern: Pattern) -> Case:
     return runner.problem.case((2, SAFE_SHAPE[1]), pattern)
 
 
-def _and(runner: Runner, plain: Case, until: str, why: str | None) -> str | None:
-    return why if runner.attempt_if_accepted(plain) else f"It is right on these rows {until}. {why or ''}".rstrip()
+def _and(runner: Runner, plain: Case, once: str, why: str | None) -> str | None:
+    if runner.attempt_if_accepted(plain):
+        return why
+    return f"It is right on these rows, and wrong {once}. {why or ''}".rstrip()
 
 
 def _cause_of_a_small_value(runner: Runner, failure: Failure) -> str | None:

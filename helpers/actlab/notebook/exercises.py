@@ -94,7 +94,8 @@ def exercise(
         if fault := attempt.first_fault(probes, methods):
             given = ", ".join(f"{name} = {value!r}" for name, value in keywords.items())
             return Verdict(False, f"With {given}: {fault}" if given else fault)
-    verdict = Verdict(True, "It matches the reference on every input tried.")
+    reach = "" if "extreme" in probes or not attempts[0].generates_values else ", with values up to ±20"
+    verdict = Verdict(True, f"It matches the reference on every input tried{reach}.")
     verdict = verdict if speed is None else _by_estimate(attempts[0].answer, attempts[0].signed_task, speed)
     return Verdict(True, "\n".join([verdict.text, *attempts[0].caveats])) if verdict else verdict
 
@@ -119,6 +120,11 @@ class _Attempt:
         rows = self.row_arguments
         signature = Signature.with_rows(rows) if rows else task_signature(self.task, _CPU, self.example)
         return dataclasses.replace(self.task, signature=signature)
+
+    @property
+    def generates_values(self) -> bool:
+        signature = self.signed_task.signature
+        return bool(signature and signature.is_resizable)
 
     def first_fault(self, probes: list[str], methods: list[str]) -> str | None:
         last = ["nvcc", "limits"] if toolchain.device() == _CPU else []

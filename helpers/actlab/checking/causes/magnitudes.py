@@ -32,7 +32,9 @@ def lost_digits(runner: Runner, case_at: Callable[[float], Case], ladder: Sequen
     """An error that grows step by step, where a clamp's or an overflow's would come at once."""
     errors = [_error(runner, case_at(amount)) for amount in ladder]
     for place in range(len(ladder) - 2):
-        if all(0 < 3 * a < b < 3000 * a for a, b in itertools.pairwise(errors[place : place + 3])):
+        if errors[place] < 1e-3 and all(
+            0 < 3 * a < b < 3000 * a for a, b in itertools.pairwise(errors[place : place + 3])
+        ):
             steps = zip(errors[place : place + 3], ladder[place:], strict=False)
             listed = ", ".join(f"{error:.0e} at {amount:g}".replace("e-0", "e-") for error, amount in steps)
             return f"Its relative error grows as {words} ({listed}): digits are lost to rounding."

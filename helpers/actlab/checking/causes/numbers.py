@@ -152,7 +152,8 @@ def _pattern(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
         return f"Each wrong value is the wanted one {what}."
     if (offset := _constant(got - wanted, 0.0)) is not None:
         return f"Each wrong value is the wanted one {'plus' if offset > 0 else 'minus'} {abs(offset):.4g}."
-    if not numbers.got.double().frac().any() and len(got.unique()) > 1 and not torch.equal(wanted, wanted.round()):
+    fractions = all(bool(x[numbers.bad].double().frac().any()) for x in numbers.inputs) and wanted.frac().any()
+    if fractions and not numbers.got.double().frac().any() and len(got.unique()) > 1:
         return "Every value that it gives is a whole number."
     return None
 

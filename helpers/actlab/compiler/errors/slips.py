@@ -18,7 +18,7 @@ _SIGNS = {"−": "-", "×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=",
 def refuse_slips(project: Project) -> None:
     finders = [_pythons_launch]
     finders += [] if project.kind is Kind.SOLUTION else [_pasted_character, _kernel_with_a_result, _tensor_parameter]
-    finders += [_two_indices] if project.kind is Kind.KERNELS else []
+    finders += [_two_indices, _chained_comparison] if project.kind is Kind.KERNELS else []
     for source in project.all_sources:
         for file, text in source.files.items():
             code = code_only(text)
@@ -65,7 +65,20 @@ def _pythons_launch(code: str) -> Iterator[Slip]:
     """g++ takes `kernel[blocks, threads](...)` for a call of some other address, which crashes Python."""
     for kernel in dict.fromkeys(re.findall(r"\b__global__\s+void\s+(\w+)\s*\(", code)):
         if launch := re.search(rf"\b{kernel}\s*\[[^;]*?,[^;]*?\]\s*\(", code):
-            yield launch.start(), f"in C++, a launch is written {kernel}<<<blocks, threads>>>(...)"
+            is_in_a_function = code.count("{", 0, launch.start()) > code.count("}", 0, launch.start())
+            in_cpp = f"in C++, a launch is written {kernel}<<<blocks, threads>>>(...)"
+            yield launch.start(), in_cpp if is_in_a_function else "this line is Python, which needs a cell of its own"
+
+
+def _chained_comparison(code: str) -> Iterator[Slip]:
+    """C++ compares the first comparison's 0 or 1 with the third number."""
+    number, value = r"-?\d[\w.]*", r"-?[\w.]+(?:\[[^][]*\])?"
+    for low, high in ((number, value), (value, number)):
+        for sign in "<>":
+            chain = rf"(?:[(=&|]|\breturn)\s*({low})\s*({sign}=?)\s*({value})\s*({sign}=?)\s*({high})\s*[)?;&|]"
+            if found := re.search(chain, code):
+                cure = "{0} {1} {2} && {2} {3} {4}".format(*found.groups())
+                yield found.start(1), f"C++ does not chain comparisons: write {cure}"
 
 
 def _two_indices(code: str) -> Iterator[Slip]:
