@@ -42,6 +42,8 @@ def compile_flags(*, clang: bool, version: int) -> list[str]:
             "-gline-tables-only",
             "-mllvm",
             "-tsan-distinguish-volatile",
+            "-mllvm",
+            "-tsan-instrument-read-before-write",
         ]
     flags.append("-fnon-call-exceptions")  # lets the runtime throw from a division by zero in host code
     if platform.machine() == "x86_64":

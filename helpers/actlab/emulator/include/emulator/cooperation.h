@@ -4,14 +4,13 @@
 #include "device_math.h"
 #include "launch.h"
 
-// Always inlined, since the runtime tells one barrier from another by its address.
-#define EMULATOR_BARRIER __attribute__((always_inline)) inline
-EMULATOR_BARRIER void __syncthreads() { emulator_barrier(false); }
-EMULATOR_BARRIER int __syncthreads_count(int vote) { return emulator_barrier(vote); }
-EMULATOR_BARRIER int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
-EMULATOR_BARRIER int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
-#undef EMULATOR_BARRIER
-inline void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp("__syncwarp", mask, 0); }
+// Always inlined, since the runtime tells one barrier from another, and finds a line, by its address.
+#define EMULATOR_MEETING __attribute__((always_inline)) inline
+EMULATOR_MEETING void __syncthreads() { emulator_barrier(false); }
+EMULATOR_MEETING int __syncthreads_count(int vote) { return emulator_barrier(vote); }
+EMULATOR_MEETING int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
+EMULATOR_MEETING int __syncthreads_and(int vote) { return emulator_barrier(!vote) == 0; }
+EMULATOR_MEETING void __syncwarp(unsigned mask = ~0u) { emulator_meet_warp("__syncwarp", mask, 0); }
 inline void __threadfence() { emulator_fence(true); }
 inline void __threadfence_block() { emulator_fence(false); }
 inline void __threadfence_system() { emulator_fence(true); }
@@ -22,7 +21,7 @@ namespace emulator {
 inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
 
 template <class T>
-T shuffle(const char* intrinsic, unsigned mask, T value, int source, int width) {
+EMULATOR_MEETING T shuffle(const char* intrinsic, unsigned mask, T value, int source, int width) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
   uint64_t bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
@@ -32,7 +31,7 @@ T shuffle(const char* intrinsic, unsigned mask, T value, int source, int width) 
   return value;
 }
 
-inline unsigned ballot(const char* intrinsic, unsigned mask, bool vote) {
+EMULATOR_MEETING unsigned ballot(const char* intrinsic, unsigned mask, bool vote) {
   const Exchange exchange = emulator_meet_warp(intrinsic, mask, vote);
   unsigned votes = 0;
   for (int lane = 0; lane < 32; ++lane) votes |= unsigned(exchange.value[lane]) << lane;
@@ -49,31 +48,32 @@ T sum(T a, T b) {
 }  // namespace emulator
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+EMULATOR_MEETING T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
   return emulator::shuffle("__shfl_sync", mask, value, (emulator::lane() & -width) + (source & (width - 1)), width);
 }
 template <class T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+EMULATOR_MEETING T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
   delta %= 32;
   const bool is_inside = (lane & (width - 1)) + delta < unsigned(width);
   return emulator::shuffle("__shfl_down_sync", mask, value, is_inside ? lane + delta : lane, width);
 }
 template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+EMULATOR_MEETING T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   const unsigned lane = emulator::lane();
   delta %= 32;
   return emulator::shuffle("__shfl_up_sync", mask, value, (lane & (width - 1)) >= delta ? lane - delta : lane, width);
 }
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
+EMULATOR_MEETING T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
   const int lane = emulator::lane(), source = lane ^ (flip & 31);
   return emulator::shuffle("__shfl_xor_sync", mask, value, (source & -width) <= (lane & -width) ? source : lane, width);
 }
 
-inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot("__ballot_sync", mask, vote); }
-inline int __any_sync(unsigned mask, int vote) { return emulator::ballot("__any_sync", mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return emulator::ballot("__all_sync", mask, !vote) == 0; }
+EMULATOR_MEETING unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot("__ballot_sync", mask, vote); }
+EMULATOR_MEETING int __any_sync(unsigned mask, int vote) { return emulator::ballot("__any_sync", mask, vote) != 0; }
+EMULATOR_MEETING int __all_sync(unsigned mask, int vote) { return emulator::ballot("__all_sync", mask, !vote) == 0; }
+#undef EMULATOR_MEETING
 
 // Threads take turns and never inside one of these, so a plain update is atomic.
 #define EMULATOR_ATOMIC(name, update)                    \
