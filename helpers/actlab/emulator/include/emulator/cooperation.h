@@ -70,7 +70,9 @@ EMULATOR_MEETING T __shfl_xor_sync(unsigned mask, T value, int flip, int width =
   return emulator::shuffle("__shfl_xor_sync", mask, value, (source & -width) <= (lane & -width) ? source : lane, width);
 }
 
-EMULATOR_MEETING unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot("__ballot_sync", mask, vote); }
+EMULATOR_MEETING unsigned __ballot_sync(unsigned mask, int vote) {
+  return emulator::ballot("__ballot_sync", mask, vote);
+}
 EMULATOR_MEETING int __any_sync(unsigned mask, int vote) { return emulator::ballot("__any_sync", mask, vote) != 0; }
 EMULATOR_MEETING int __all_sync(unsigned mask, int vote) { return emulator::ballot("__all_sync", mask, !vote) == 0; }
 #undef EMULATOR_MEETING
