@@ -37,7 +37,8 @@ def site(tmp_path_factory):
 def test_every_page_loads_from_the_book_alone_and_its_links_lead_somewhere(site, page):
     asked, failed, places, links = [], [], set(), set()
     page.route("http*://**", lambda route: (asked.append(route.request.url), route.abort()))
-    page.on("requestfailed", lambda request: failed.append(request.url))
+    # Going to the next page aborts a font that is still on its way.
+    page.on("requestfailed", lambda request: request.failure == "net::ERR_ABORTED" or failed.append(request.url))
     for path in site.rglob("*.html"):
         page.goto(path.as_uri())
         ids = page.evaluate("[...document.querySelectorAll('[id]')].map(one => one.id)")

@@ -92,7 +92,7 @@ def test_a_learner_runs_lesson_1_and_solves_an_exercise(address, page):
     retype(page, notebook.locator(".jp-CodeCell .cm-content", has_text="// your turn").first, relu6.solution)
     page.keyboard.press("Shift+Enter")
     page.keyboard.press("Shift+Enter")
-    notebook.get_by_text("It matches the reference on every input tried.").wait_for(timeout=5 * MINUTES)
+    notebook.get_by_text("It matches the reference on every input tried").wait_for(timeout=5 * MINUTES)
 
 
 def test_cuda_is_edited_as_cpp(address, page, tmp_path):
