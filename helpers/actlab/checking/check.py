@@ -1,6 +1,5 @@
 """Runs the probes in order and gathers what they find."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -116,8 +115,10 @@ class Check:
             return True
         try:
             with torch.no_grad(), without_tf32():
-                for result in itertools.chain(probe.run(runner), _untried(runner)):
+                for result in probe.run(runner):
                     self.note(result) if isinstance(result, str) else self.add(name, result)
+            for untried in runner.untried:
+                self.note(untried)
         except (UnsupportedError, Unjudgeable, torch.OutOfMemoryError) as error:
             if probe.needs_right_values:
                 self.note(f"{probe.title} ({str(error).partition('. ')[0]})")
@@ -156,10 +157,6 @@ class Check:
     def note(self, untried: str) -> None:
         if untried not in self.report.not_tried:
             self.report.not_tried.append(untried)
-
-
-def _untried(runner: Runner) -> Iterator[str]:
-    yield from runner.untried  # as it is once the probe has run
 
 
 @with_short_errors

@@ -4,9 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from ..common.cpp_text import code_only
 from ..compiler import toolchain
-from ..course import releases
 from ..emulator.memory_spaces import HOST_DEVICE
 from .findings import fragile
 from .report import Finding
@@ -25,10 +23,7 @@ def limits(runner: Runner) -> Iterator[Finding | str]:
         yield "variables that were never given a value, which takes g++ 12"
     if not shutil.which("addr2line"):
         yield "whether a thread returns before a barrier or after it, which takes addr2line"
-    files = (file for project in projects for source in project.all_sources for file in source.files.items())
-    names = {
-        name for file in files if not releases.has_shipped(*file) for name in _APPROXIMATE.findall(code_only(file[1]))
-    }
+    names = {name for project in projects for name in _APPROXIMATE.findall(project.own_code)}
     names |= {flag for project in projects for flag in project.nvcc_flags if flag.lstrip("-") == "use_fast_math"}
     if names and runner.device.type == "cpu":
         yield f"the error of {', '.join(sorted(names))} on a GPU, where its source uses that"

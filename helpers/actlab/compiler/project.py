@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from ..common.cpp_text import code_only
+from ..course import releases
 from . import declarations, toolchain
 from .source import Source, read_text
 
@@ -55,6 +57,12 @@ class Project:
         """The libraries' headers that it includes, as the preprocessor finds them."""
         defines = [flag for flag in (*self.host_flags, *self.nvcc_flags) if flag.startswith("-D")]
         return frozenset(header for source in self.all_sources for header in _headers(source.text, *defines))
+
+    @functools.cached_property
+    def own_code(self) -> str:
+        """The code of every file that is not one of the course's as it shipped."""
+        files = (file for source in self.all_sources for file in source.files.items())
+        return "\n".join(code_only(text) for file, text in files if not releases.has_shipped(file, text))
 
     def includes(self, *prefixes: str) -> bool:
         return any(header.startswith(prefixes) for header in self.headers)

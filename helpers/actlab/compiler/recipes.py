@@ -8,9 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..common.cpp_text import code_only
 from ..common.errors import BuildError, UnsupportedError
-from ..course import releases
 from ..emulator import card
 from ..emulator import flags as emulator_flags
 from ..emulator.rewrite import rewrite, rewrite_host
@@ -114,9 +112,7 @@ def for_emulator(project: Project, name: str) -> Recipe:
             link += torch_paths.link_flags(cuda=False)
     if shared and not clang:
         flags += ["-I", _precompiled_header(shared, flags).parent, "-include", "prelude.h"]
-    files = (file for source in project.all_sources for file in source.files.items())
-    own_code = "".join(code_only(text) for file, text in files if not releases.has_shipped(file, text))
-    flags += emulator_flags.checks_for(own_code, clang=clang)
+    flags += emulator_flags.checks_for(project.own_code, clang=clang)
 
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, *flags])

@@ -50,7 +50,7 @@ def first_error(log: str) -> str:
     else:
         found = _UNPLACED_ERROR.search(log)
         message = found[0] if found else (log.strip().splitlines() or ["the compiler said nothing"])[-1]
-    message = message.replace("‘", "'").replace("’", "'")
+    message = _with_plain_quotes(message)
     return message if len(message) <= _MESSAGE_LIMIT else message[:_MESSAGE_LIMIT] + " ..."
 
 
@@ -69,8 +69,12 @@ def build_error(project: Project, log: str, folder: Path) -> BuildError:
     return BuildError("\n".join(message), log, is_the_compilers=True, line=next(filter(None, lines), None))
 
 
+def _with_plain_quotes(text: str) -> str:
+    return text.replace("‘", "'").replace("’", "'")
+
+
 def warn_of_unset_variables(project: Project, log: str) -> None:
-    for found in _UNSET.finditer(log.replace("‘", "'").replace("’", "'")):
+    for found in _UNSET.finditer(_with_plain_quotes(log)):
         file, line = found["file"], int(found["line"] or found["nvcc_line"])
         if quote := project.quote(file, line):
             name = found["name"].partition(".")[0]
@@ -79,7 +83,7 @@ def warn_of_unset_variables(project: Project, log: str) -> None:
 
 def maybe_unset(project: Project, log: str, kernels: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each variable of those kernels that g++ has doubts about, with its line."""
-    for part in re.split(r"In function", log.replace("‘", "'").replace("’", "'")):
+    for part in re.split(r"In function", _with_plain_quotes(log)):
         is_of_them = any(re.search(rf"\b{re.escape(name)}[(<]", part.partition(": warning")[0]) for name in kernels)
         for found in _MAYBE_UNSET.finditer(part) if is_of_them else ():
             if quote := project.quote(found["file"], int(found["line"])):
