@@ -4,18 +4,12 @@
 #include <stdexcept>
 
 #include "detail/allowance.cuh"
+#include "detail/narrow_rows.cuh"
 #include "detail/registration.cuh"
+#include "detail/row_formula.cuh"
 #include "detail/row_kernels.cuh"
 
 namespace actlab {
-
-inline int64_t divide_up(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-
-inline int power_of_two_for(int64_t count, int most) {
-  int power = 1;
-  while (power < count && 2 * power <= most) power *= 2;
-  return power;
-}
 
 // So many blocks take a row, each with at most so much shared memory and so many threads.
 struct RowBlocks {
@@ -59,21 +53,9 @@ RowLaunch plan_rows(int64_t rows, int64_t width, int inputs, Allowance allowed) 
   return {{rows, width, most.blocks, kept, int(divide_up(rounds, kept))}, threads, kept * bytes_a_round};
 }
 
-// x as the rows of y along `dim`. If their starts take too many dimensions, x becomes a copy.
-template <class T>
-Rows<T> rows_of(Tensor& x, const Tensor& y, int64_t dim) {
-  Layout starts{};
-  for (int64_t d = y.dim() - 1; d >= 0; --d) {
-    if (d != dim && !add_dimension(starts, y.size(d), stride_along(x, y, d))) {
-      return rows_of<T>(x = laid_out_like(x, y), y, dim);
-    }
-  }
-  starts.rank = std::max(starts.rank, 1);
-  return {elements<T>(x), starts, y.dim() ? stride_along(x, y, dim) : 0};
-}
-
 template <class Formula, class T, class... Inputs>
 void launch_on_rows(Formula formula, T* y, int64_t rows, int64_t width, cudaStream_t stream, Inputs... x) {
+  if (((x.starts.rank == 1) && ...) && launch_on_narrow_rows(formula, y, rows, width, stream, Matrix<T>(x)...)) return;
   const auto kernel = row_kernel<Formula, T, Inputs...>;
   const auto [plan, threads, shared_bytes] = plan_rows<T>(rows, width, sizeof...(x), allowance_for(kernel));
   const unsigned blocks = blocks_for(rows * plan.blocks, threads.y);

@@ -13,7 +13,9 @@ from actlab.tasks import TASKS
 
 ROOT = Path(__file__).resolve().parents[1]
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
-each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+# The others have tests of their own, in test_norm_and_loss.py and test_forms.py.
+ACTIVATIONS = {name: task for name, task in TASKS.items() if name not in ("rms_norm", "cross_entropy", "swiglu_float8")}
+each_task = pytest.mark.parametrize("task", ACTIVATIONS.values(), ids=ACTIVATIONS)
 _ELEMENTWISE = {name: task for name, task in TASKS.items() if task.signature.is_elementwise}
 each_elementwise = pytest.mark.parametrize("task", _ELEMENTWISE.values(), ids=_ELEMENTWISE)
 _OF_X = {name: task for name, task in _ELEMENTWISE.items() if task.signature.main.name == "x"}

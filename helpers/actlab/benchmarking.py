@@ -44,10 +44,10 @@ def benchmark(
     dtypes = [signature.main.dtype] if dtypes is None else list(dtypes) if isinstance(dtypes, Iterable) else [dtypes]
     _validate(contenders, dataclasses.replace(resolved, signature=signature), dtypes, workload)
     if sizes is None and WORKLOADS[workload] is RowWidths:  # which an example's own width must not replace
-        sizes_by_width = [signature.fit(shape) for shape in RowWidths.shapes]
+        sizes_by_width = [signature.fit(shape) for shape in RowWidths.shapes_for(resolved)]
         shapes = _shapes(signature, list(dict.fromkeys(sizes_by_width)), [])
     else:
-        shapes = _shapes(signature, sizes, WORKLOADS[workload].shapes)
+        shapes = _shapes(signature, sizes, WORKLOADS[workload].shapes_for(resolved))
     # A stored lesson shows the very run that ships.
     is_on_record = tasks.is_course_task(resolved) and all(origin_of(one, resolved) for one in contenders.values())
     if device.type != "cuda" or (is_on_record and (is_being_recorded() or toolchain.device().type != "cuda")):

@@ -4,23 +4,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from actlab import tasks
 from actlab.common.files import write_atomically
 from actlab.course import location
-from actlab.operators.packaged import packaged_source
 from actlab.plots.curves import plot_speedup
 from actlab.timing.recordings import DEFAULT_CARD, all_recorded, recorded
 from actlab.timing.results import COMPILED, COPY, EAGER, Measurement, Results
 from actlab.timing.special_workloads import OFF_THE_DENSE_PATH, ModelTraining
 from actlab.timing.workloads import Model
 
-from . import first_screen, own_code, peers
+from . import first_screen, llama, own_code, peers
 from .cards import accuracy
 
 _PEER_SHAPE = " × ".join(map(str, peers.SHAPE))
 _PEER_TITLES = {
     "gated": f"**Gates**, {_PEER_SHAPE}",
+    "norm_and_loss": "**The norm and the loss** by the width of their rows",
     "softmax": "**Softmax** by the width of its rows",
     "catalog": f"**The catalog**, {_PEER_SHAPE}",
 }
@@ -31,6 +32,12 @@ def update_docs() -> None:
     card = recorded("fused_chain").provenance.card
     _fill("README.md", _headline([recorded(name, card) for name in tasks.TASKS]))
     _fill("docs/figures.md", "\n\n".join([*card_sections(), _own_code_section()]))
+    _fill("README.md", _llama_headline(card), "make record, llama")
+    _fill(
+        "docs/llama.md", "\n\n".join(part for one in sorted(peers.FOLDER.glob("*/llama.json")) for part in _llama(one))
+    )
+    header, *rows = accuracy.models_table()
+    _fill("docs/estimates.md", _table(header, rows), "make record, models")
     (header, *rows), figure = accuracy.table_and_figure()
     _fill("docs/estimates.md", _table(header, rows), "make record, estimates")
     write_atomically(location.PACKAGED / "docs/estimates.png", figure._repr_png_())
@@ -95,6 +102,32 @@ def _headline(runs: list[Results]) -> str:
     return f"{_table(['Speed against', 'eager', '`torch.compile`', 'a copy'], rows)}\n\n{_setting(runs[0])}"
 
 
+def _llama(path: Path) -> list[str]:
+    record = json.loads(path.read_bytes())
+    rows = [
+        [
+            name,
+            "{1:.1f} ({0:.1f} to {2:.1f})".format(*one["ms"]),
+            f"{one['peak_bytes'] / 2**30:.1f}",
+            f"{one['loss']:.3f}",
+        ]
+        for name, one in record["rows"].items()
+    ]
+    stale = " The kernels have changed since." * (record["kernels"] != peers.fingerprint_of(*llama.FILES))
+    return [_table(["", "ms a step", "peak GiB", "loss"], rows), f"{record['card']}, {record['setting']}.{stale}"]
+
+
+def _llama_headline(card: str) -> str:
+    rows = json.loads(llama.path_for(card).read_bytes())["rows"]
+    times = {name: f"{one['ms'][1]:.0f} ms" for name, one in rows.items()}
+    liger = f", and with Liger's {times['Liger']}" if "Liger" in times else ""
+    return (
+        f"A training step of [a Llama](docs/llama.md) takes {times['eager']}. With actlab's gate, norm and loss "
+        f"it takes {times['actlab']}{liger}.\nUnder `torch.compile` it takes {times['torch.compile']} without them, and "
+        f"{times['actlab and torch.compile']} with them."
+    )
+
+
 def _own_code_section() -> str:
     record = json.loads(own_code.RECORD.read_bytes())
     waits = " and ".join(f"{seconds} s {where}" for where, seconds in record["waits"].items())
@@ -157,7 +190,7 @@ def _beside_peers(card: str, file: str, title: str) -> list[str]:
         ]
         for (label, part), times in cases.items()
     ]
-    stale = " The kernels have changed since." * (record["kernels"] != packaged_source(file).used_fingerprint)
+    stale = " The kernels have changed since." * (record["kernels"] != peers.fingerprint_of(file))
     return [
         f"{title}: speed in float32 / bfloat16, as a fraction of a copy's. With {record['setting']}.{stale}",
         _table(["", *names], rows),
@@ -194,9 +227,9 @@ def _card_section(runs: list[Results]) -> str:
         for run, dtype in groups:
             times = run.largest(workload, dtype)
             gains = (_gain(times, baseline) for baseline in (EAGER, COMPILED, COPY))
-            rows.append([run.task, dtype, f"{times['tuned'].median_ms:.3f}", *gains])
-        shape = " × ".join(map(str, times["tuned"].shape))
-        parts += [f"**{title}**, {shape}:", _table(["Task", "dtype", "ms", "× eager", "× compiled", "× copy"], rows)]
+            shape = " × ".join(map(str, times["tuned"].shape))
+            rows.append([run.task, shape, dtype, f"{times['tuned'].median_ms:.3f}", *gains])
+        parts += [f"**{title}**:", _table(["Task", "Shape", "dtype", "ms", "× eager", "× compiled", "× copy"], rows)]
 
     parts += _off_the_dense_path(runs)
     for file, title in _PEER_TITLES.items():

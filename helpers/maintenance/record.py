@@ -20,6 +20,7 @@ from actlab.timing.suite import run_suite
 from . import peers
 from .cards.measure import MEASURED, measure_card, write_card
 from .figures_page import update_docs
+from .llama import record_llama
 from .own_code import record_own_code
 
 _LESSONS = sorted((location.PACKAGED / "notebooks").glob("*.ipynb"))
@@ -53,7 +54,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="default: all")
     parser.add_argument(
-        "--only", choices=["timings", "peers", "own-code", "card", *_WITHOUT_GPU], help="the last three need no GPU"
+        "--only",
+        choices=["timings", "peers", "own-code", "llama", "card", *_WITHOUT_GPU],
+        help="the last three need no GPU",
     )
     parser.add_argument("--jobs", type=int, default=1, help="lessons to run at once")
     options = parser.parse_args()
@@ -66,6 +69,8 @@ def main() -> None:
     if options.only == "peers" or not (options.only or options.tasks):
         for file in peers.FILES:
             peers.record_peers(file)
+    if options.only == "llama" or not (options.only or options.tasks):
+        record_llama()
     if options.only == "card" or not (options.only or options.tasks):
         write_card(measure_card())
     for measured in sorted(MEASURED.glob("*.json")) if options.only == "fit" else ():

@@ -24,15 +24,15 @@ struct BoundFormula {
   template <class... X>
   __device__ Wide<T> operator()(X... x) const { return run<0>({x...}, std::index_sequence_for<Slots...>()).value; }
 
-  template <int K, size_t... I>
+  template <int K, bool is_untested = false, size_t... I>
   ACTLAB_COMPILED_ONCE __device__ dual::Dual<T, K> run(const Results<Wide<T>, inputs>& x,
                                                        std::index_sequence<I...>) const {
-    return Function::template actlab_call<dual::Dual<T, K>>(argument<K>(Slots(), x, numbers[I])...);
+    return Function::template actlab_call<dual::Dual<T, K>>(argument<K, is_untested>(Slots(), x, numbers[I])...);
   }
 
-  template <int K, int input, bool is_whole>
+  template <int K, bool is_untested, int input, bool is_whole>
   __device__ static auto argument(Slot<input, is_whole>, const Results<Wide<T>, inputs>& x, Number number) {
-    if constexpr (input >= 0) return dual::Dual<T, K>::input(x.value[input], input);
+    if constexpr (input >= 0) return dual::Dual<T, K>::input(x.value[input], input, is_untested);
     else if constexpr (is_whole) return number.whole;
     else return number.real;
   }
@@ -141,15 +141,19 @@ struct Activation<Function, std::index_sequence<I...>, std::index_sequence<K...>
 
 }  // namespace actlab
 
+// A function template as a type, with its schema.
+#define ACTLAB_FUNCTION_AS(Name, function, schema)                                                                    \
+  struct Name {                                                                                                       \
+    static constexpr const char* actlab_schema = schema;                                                              \
+    template <class Real> static void actlab_result(...);                                                             \
+    template <class Real, class... Arguments>                                                                         \
+    static auto actlab_result(Arguments... actlab_arguments) -> decltype(function<Real>(actlab_arguments...));        \
+    template <class Real, class... Arguments>                                                                         \
+    __device__ static Real actlab_call(Arguments... actlab_arguments) { return function<Real>(actlab_arguments...); } \
+  };
+
 #define ACTLAB_ACTIVATION(name, schema)                                                                           \
-  struct name##_formula {                                                                                         \
-    static constexpr const char* actlab_schema = schema;                                                          \
-    template <class Real> static void actlab_result(...);                                                         \
-    template <class Real, class... Arguments>                                                                     \
-    static auto actlab_result(Arguments... actlab_arguments) -> decltype(name<Real>(actlab_arguments...));        \
-    template <class Real, class... Arguments>                                                                     \
-    __device__ static Real actlab_call(Arguments... actlab_arguments) { return name<Real>(actlab_arguments...); } \
-  };                                                                                                              \
+  ACTLAB_FUNCTION_AS(name##_formula, name, schema)                                                                \
   using name##_operators = actlab::Activation<name##_formula>;                                                    \
   ACTLAB_REGISTER_BOTH_PASSES(formula, name, schema, name##_operators)                                            \
   ACTLAB_DERIVE(name##_in_place, actlab::in_place_schema(actlab::arguments_in(schema)),                           \

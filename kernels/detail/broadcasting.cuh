@@ -96,6 +96,24 @@ __global__ void column_sums_kernel(const Wide<Y>* sums, Y* total, int64_t rows, 
   if (threadIdx.y == 0 && column < width) total[column] = narrow<Y>(parts[own]);
 }
 
+// `sums` has `rows` of them from `first` on.
+template <class Y>
+void launch_column_sums(const Tensor& sums, const Tensor& total, int64_t rows, int64_t run, int64_t first = 0) {
+  const int64_t width = total.numel();
+  dim3 block(run == 1 ? std::min<int64_t>(width, 32) : 1);
+  while (2 * block.x * block.y <= 1024 && block.y * 4 < rows * run) block.y *= 2;
+  column_sums_kernel<<<blocks_for(width, block.x), block, 0, current_stream(total)>>>(
+      elements<const Wide<Y>>(sums) + first, elements<Y>(total), rows, width, Divisor(run));
+}
+
+// For n elements in rows of `row`, and packs of N. More visits a thread leave fewer sums to write and read again,
+// but fewer threads to hide latency.
+inline int64_t period_for(int64_t n, int64_t row, int N) {
+  const int64_t visits = std::clamp<int64_t>(n / N >> 17, 4, 64);
+  const auto round_up = [](int64_t value, int64_t step) { return (value + step - 1) / step * step; };
+  return std::min(round_up((n + visits - 1) / visits, std::lcm(row, N)), round_up(n, N));
+}
+
 // In the memory of a dense x, the last index stays the same for `run` elements and then steps on.
 inline int64_t last_dimension_run(const Tensor& x) {
   return x.dim() == 0 || x.size(x.dim() - 1) == 1 ? 1 : x.stride(x.dim() - 1);
@@ -117,12 +135,7 @@ void launch_broadcast_gradients(Gradient gradient, Tensor grad_y, Tensor x, cons
   const int64_t n = x.numel(), width = vector.numel();
   if (width == 0) return;
   const BroadcastInput<Y> broadcast(elements<Y>(vector), width, last_dimension_run(grad_x), n);
-  const int64_t run = broadcast.run.value, row = width * run;
-
-  // More visits a thread leave fewer sums to write and read again, but fewer threads to hide latency.
-  const int64_t visits = std::clamp<int64_t>(n / N >> 17, 4, 64);
-  const auto round_up = [](int64_t value, int64_t step) { return (value + step - 1) / step * step; };
-  const int64_t period = std::min(round_up((n + visits - 1) / visits, std::lcm(row, N)), round_up(n, N));
+  const int64_t run = broadcast.run.value, row = width * run, period = period_for(n, row, N);
   const Tensor sums = new_vector(x, sizeof(Y) == 8 ? ScalarType::Double : ScalarType::Float, period);
   const auto launch = [&](auto incoming, auto input) {
     if (n == 0) return;
@@ -135,11 +148,7 @@ void launch_broadcast_gradients(Gradient gradient, Tensor grad_y, Tensor x, cons
   } else {
     launch(strided<Y>(grad_y, grad_x), strided<X>(x, grad_x));
   }
-
-  dim3 block(run == 1 ? std::min<int64_t>(width, 32) : 1);
-  while (2 * block.x * block.y <= 1024 && block.y * 4 < period / width) block.y *= 2;
-  column_sums_kernel<<<blocks_for(width, block.x), block, 0, current_stream(x)>>>(
-      elements<const Wide<Y>>(sums), elements<Y>(grad_vector), std::min(period, n) / row, width, broadcast.run);
+  launch_column_sums<Y>(sums, grad_vector, std::min(period, n) / row, run);
 }
 
 // The operators of ACTLAB_ELEMENTWISE_WITH_ROW.

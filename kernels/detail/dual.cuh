@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "../packs.cuh"
 #include "instructions.cuh"
@@ -66,12 +67,23 @@ template <class T>
 using MathFor =
     std::conditional_t<sizeof(T) == 2, NarrowMath, std::conditional_t<sizeof(T) == 4, FloatMath, LibraryMath<T>>>;
 
+template <class Body, int... k>
+__device__ void for_each_of(std::integer_sequence<int, k...>, Body body) { (body(k), ...); }
+
+// Calls body(0) to body(Count - 1). With a loop, nvcc would simplify a formula only after copying it for each
+// element that a thread takes, and need several times as long.
+template <int Count, class Body>
+__device__ void for_each(Body body) { for_each_of(std::make_integer_sequence<int, Count>(), body); }
+
 template <class T, int K>
 struct Parts {
   Wide<T> value;
   // For each input, the slope to the right and then that to the left. They part only at a kink, so elsewhere the
   // compiler computes them once.
   Wide<T> slope[K > 0 ? 2 * K : 1];
+  // A bit for each input whose slopes are multiplied without a test for 0. That halves the instructions, and
+  // 0 * infinity is then NaN, as in PyTorch.
+  unsigned untested;
 };
 
 template <class T, int K>
@@ -82,12 +94,12 @@ struct Dual : Parts<T, K> {
 
   // A constant.
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
-  __device__ Dual(Number number) : Parts<T, K>{Real(number), {}} {}
+  __device__ Dual(Number number) : Parts<T, K>{Real(number), {}, 0} {}
 
   // The input with this number.
-  __device__ static Dual input(Real value, int number) {
+  __device__ static Dual input(Real value, int number, bool is_untested) {
     Dual x(value);
-    if (number < K) x.slope[2 * number] = x.slope[2 * number + 1] = 1;
+    if (number < K) x.slope[2 * number] = x.slope[2 * number + 1] = 1, x.untested = is_untested << number;
     return x;
   }
 
@@ -103,11 +115,11 @@ struct Dual : Parts<T, K> {
   __device__ static Dual chained(Real value, const Parts<T, K>& a, Real by_a, const Parts<T, K>& b = {},
                                  Real by_b = 0) {
     Dual y(value);
-#pragma unroll
-    for (int k = 0; k < 2 * K; ++k) {
-      if (a.slope[k] != 0) y.slope[k] = by_a * a.slope[k];
-      if (b.slope[k] != 0) y.slope[k] += by_b * b.slope[k];
-    }
+    y.untested = a.untested | b.untested;
+    for_each<2 * K>([&](int k) {
+      if (a.untested >> k / 2 & 1 || a.slope[k] != 0) y.slope[k] = by_a * a.slope[k];
+      if (b.untested >> k / 2 & 1 || b.slope[k] != 0) y.slope[k] += by_b * b.slope[k];
+    });
     return y;
   }
 
@@ -149,7 +161,7 @@ __device__ T power(T x, T y) { return y == 1 ? x : y == 2 ? x * x : y == 3 ? x *
     using Math [[maybe_unused]] = MathFor<T>;                       \
     const Real x = argument.value, y = result, by = derivative;     \
     Dual<T, K> found = Dual<T, K>::chained(y, argument, by);        \
-    for (Real& slope : found.slope) slope = by == 0 ? 0 : slope;    \
+    for_each<2 * K>([&](int k) { if (by == 0) found.slope[k] = 0; }); \
     return found;                                                   \
   }                                                                 \
   template <class T, int K>                                         \
@@ -192,11 +204,10 @@ ACTLAB_FUNCTION_OF_TWO(powf, raised(a, b))
 // `taken` is a or b. On a tie, the steeper of the two is the larger on the right, and the smaller on the left.
 template <class T, int K>
 __device__ Dual<T, K> either(Dual<T, K> a, Dual<T, K> b, Dual<T, K> taken, bool is_max) {
-#pragma unroll
-  for (int k = 0; k < 2 * K; ++k) {
+  for_each<2 * K>([&](int k) {
     const bool takes_a = (a.slope[k] > b.slope[k]) == (is_max == (k % 2 == 0));
     if (a == b) taken.slope[k] = takes_a ? a.slope[k] : b.slope[k];
-  }
+  });
   return taken;
 }
 

@@ -4,7 +4,6 @@
 
 #include <cuda_fp8.h>
 
-#include "held_rows.cuh"
 #include "other_forms.cuh"
 
 namespace actlab {
@@ -15,94 +14,101 @@ constexpr int most_float8_threads = 512;
 struct Groups {
   int64_t rows, width, length;
   Divisor in_row;
-  bool has_whole_packs;
 };
 
 template <int N>
-__device__ void store_float8(uint8_t* to, const Pack<float, N>& values, float factor, int count, bool is_whole) {
-  Pack<uint16_t, N / 2> pairs;
+__device__ void store_float8(uint8_t* to, const Pack<float, N>& values, float factor) {
+  Pack<uint16_t, (N + 1) / 2> pairs;
 #pragma unroll
-  for (int k = 0; k < N / 2; ++k) {
-    const float2 pair{values.value[2 * k] * factor, values.value[2 * k + 1] * factor};
-    pairs.value[k] = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+  for (int k = 0; k < N; k += 2) {
+    const float2 pair{values.value[k] * factor, values.value[(k + 1) % N] * factor};
+    pairs.value[k / 2] = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
   }
   using Word = std::conditional_t<N == 8, uint64_t, std::conditional_t<N == 4, uint32_t, uint16_t>>;
-  const Word bytes = same_bits<Word>(pairs);
-  if (is_whole) *reinterpret_cast<Word*>(to) = bytes;
-#pragma unroll 1
-  for (int k = 0; !is_whole && k < count; ++k) to[k] = uint8_t(bytes >> 8 * k);
+  if constexpr (N == 1) *to = uint8_t(pairs.value[0]);
+  else *reinterpret_cast<Word*>(to) = same_bits<Word>(pairs);
 }
 
-// blockDim.x threads take a group, and each holds Held packs of it. Those of a longer group are computed twice.
-template <int Held, class T, class Formula, size_t... K>
-__device__ void write_group(Formula formula, uint8_t* values, float* scales, Groups groups, const Rows<const T>* inputs,
+// blockDim.x threads take a group, and each holds Held packs of N results. Those of a longer group are computed twice.
+template <int N, int Held, class T, class Formula, size_t... K>
+__device__ void write_group(Formula formula, uint8_t* values, float* scales, Groups groups, const Matrix<T>* inputs,
                             std::index_sequence<K...>) {
-  constexpr int N = pack_size<T>;
   const int64_t team = int64_t(blockIdx.x) * blockDim.y + threadIdx.y, row = groups.in_row.quotient(team);
   const int64_t group = team - row * groups.in_row.value, start = group * groups.length;
-  const int64_t end = row < groups.rows ? min(start + groups.length, groups.width) : 0;
-  const int64_t first = start + threadIdx.x * N, stride = blockDim.x * N;
-  const T* const x[] = {inputs[K].row(end ? row : 0)...};
-  const auto count_at = [&](int64_t i) { return int(min(end - i, int64_t(N))); };
-  using Loaded = Results<Stored<T, N>, sizeof...(K)>;
-  const auto load = [&](int64_t i) {
-    if (groups.has_whole_packs) return Loaded{{load_pack<N>(x[K] + i)...}};
-    return Loaded{{gather_some(x[K] + i * inputs[K].step, inputs[K].step, count_at(i))...}};
-  };
+  const int64_t length = row < groups.rows ? min(groups.length, groups.width - start) : 0;
+  const int end = min(length, int64_t(INT32_MAX)), first = threadIdx.x * N, stride = blockDim.x * N;
+  const int64_t steps[] = {(N == 1 ? inputs[K].step : 1)...};
+  const T* const x[] = {inputs[K].row(row) + start * steps[K]...};
+  using Loaded = Results<decltype(load_elements<N>(x[0])), sizeof...(K)>;
+  const auto load = [&](int64_t i) { return Loaded{{load_elements<N>(x[K] + i * steps[K])...}}; };
   float largest = 0;
   const auto compute = [&](const Loaded& loaded) {
     const auto wide = map_stored(formula, loaded.value[K]...);
     Pack<float, N> pack;
 #pragma unroll
-    for (int k = 0; k < N; ++k) pack.value[k] = wide.value[k], largest = fmaxf(largest, fabsf(pack.value[k]));
+    for (int k = 0; k < N; ++k) pack.value[k] = wide.value[k], largest = max_or_nan(largest, fabsf(pack.value[k]));
     return pack;
   };
 
-  Loaded loaded[Held];
+  // 16-bit types have more arithmetic for each byte, and need the registers for a second block on the SM.
+  constexpr int at_once = sizeof(T) == 2 ? 2 : Held;
   Pack<float, N> held[Held];
 #pragma unroll
-  for (int p = 0; p < Held; ++p) loaded[p] = first + p * stride < end ? load(first + p * stride) : Loaded{};
+  for (int batch = 0; batch < Held; batch += at_once) {
+    Loaded loaded[at_once] = {};
 #pragma unroll
-  for (int p = 0; p < Held; ++p) held[p] = first + p * stride < end ? compute(loaded[p]) : Pack<float, N>{};
-#pragma unroll 1
-  for (int64_t i = first + Held * stride; Held > 1 && i < end; i += stride) compute(load(i));
-  const auto larger = [](float a, float b) { return fmaxf(a, b); };
-  largest = blockDim.x <= 32 ? over_warp(largest, larger, blockDim.x) : over_block(largest, larger);
-
-  const float scale = fmaxf(largest * (1 / largest_float8), FLT_MIN), factor = reciprocal_approx(scale);
-  if (threadIdx.x == 0 && end) scales[group * groups.rows + row] = scale;
-  const auto store = [&](int64_t i, const Pack<float, N>& pack) {
-    store_float8(values + row * groups.width + i, pack, factor, count_at(i), groups.has_whole_packs);
-  };
+    for (int p = batch; p < batch + at_once; ++p) {
+      if (first + p * stride < end) loaded[p - batch] = load(first + p * stride);
+    }
 #pragma unroll
-  for (int p = 0; p < Held; ++p) {
-    if (first + p * stride < end) store(first + p * stride, held[p]);
+    for (int p = batch; p < batch + at_once; ++p) {
+      held[p] = first + p * stride < end ? compute(loaded[p - batch]) : Pack<float, N>{};
+    }
   }
 #pragma unroll 1
-  for (int64_t i = first + Held * stride; Held > 1 && i < end; i += stride) store(i, compute(load(i)));
+  for (int64_t i = first + Held * stride; Held > 1 && i < length; i += stride) compute(load(i));
+  const auto larger = [](float a, float b) { return max_or_nan(a, b); };
+  largest = Held == 1 || blockDim.x <= 32 ? over_warp(largest, larger, blockDim.x) : over_block(largest, larger);
+
+  const float scale = max_or_nan(largest * (1 / largest_float8), FLT_MIN), factor = reciprocal_approx(scale);
+  if (threadIdx.x == 0 && end) scales[group * groups.rows + row] = scale;
+  values += row * groups.width + start;
+#pragma unroll
+  for (int p = 0; p < Held; ++p) {
+    if (first + p * stride < end) store_float8(values + first + p * stride, held[p], factor);
+  }
+#pragma unroll 1
+  for (int64_t i = first + Held * stride; Held > 1 && i < length; i += stride) {
+    store_float8(values + i, compute(load(i)), factor);
+  }
 }
 
-template <int Held, class T, class Formula, class... Inputs>
-__global__ void __launch_bounds__(most_float8_threads)
+template <int N, int Held, class T, class Formula, class... Inputs>
+__global__ void __launch_bounds__(most_float8_threads, sizeof(T) == 2 ? 2 : 1)
     float8_kernel(Formula formula, uint8_t* values, float* scales, Groups groups, Inputs... x) {
-  const Rows<const T> inputs[] = {x...};
-  write_group<Held>(formula, values, scales, groups, inputs, std::index_sequence_for<Inputs...>());
+  const Matrix<T> inputs[] = {x...};
+  write_group<N, Held>(formula, values, scales, groups, inputs, std::index_sequence_for<Inputs...>());
+}
+
+template <int N, int Held, class T, class Formula, class... Inputs>
+void launch_on_groups(Formula formula, const Tensor& values, const Tensor& scales, Groups groups, Inputs... x) {
+  const int64_t wanted = divide_up(groups.length / N, Held);
+  const int across =
+      wanted <= 32 ? power_of_two_for(wanted, 32) : std::min<int64_t>(32 * divide_up(wanted, 32), most_float8_threads);
+  const dim3 threads(across, across <= 32 ? 128 / across : 1);
+  float8_kernel<N, Held, T><<<blocks_for(scales.numel(), threads.y), threads, 0, current_stream(values)>>>(
+      formula, elements<uint8_t>(values), elements<float>(scales), groups, x...);
 }
 
 template <class T, class Formula, class... Inputs>
 void launch_float8(Formula formula, const Tensor& values, const Tensor& scales, Groups groups, Inputs... x) {
-  constexpr int N = pack_size<T>, held = 4;
-  groups.has_whole_packs = groups.width % N == 0 && groups.length % N == 0 && (lie_in_packs(x) && ...);
-  const int64_t packs = divide_up(groups.length, N), wanted = packs <= 32 ? packs : divide_up(packs, held);
-  const int across =
-      wanted <= 32 ? power_of_two_for(wanted, 32) : std::min<int64_t>(32 * divide_up(wanted, 32), most_float8_threads);
-  const dim3 threads(across, across <= 32 ? 128 / across : 1);
-  const unsigned blocks = blocks_for(scales.numel(), threads.y);
-  const auto launch = [&](auto count) {
-    float8_kernel<decltype(count)::value, T><<<blocks, threads, 0, current_stream(values)>>>(
-        formula, elements<uint8_t>(values), elements<float>(scales), groups, x...);
-  };
-  packs <= 32 ? launch(std::integral_constant<int, 1>()) : launch(std::integral_constant<int, held>());
+  constexpr int N = pack_size<T>;
+  const bool has_whole_packs = groups.width % N == 0 && groups.length % N == 0 && (x.lies_in_packs() && ...);
+  if (!has_whole_packs) return launch_on_groups<1, 4, T>(formula, values, scales, groups, x...);
+  if constexpr (sizeof(T) > 2) {
+    if (groups.length <= 32 * N) return launch_on_groups<N, 1, T>(formula, values, scales, groups, x...);
+  }
+  launch_on_groups<N, N == 8 ? 4 : 8, T>(formula, values, scales, groups, x...);
 }
 
 template <class Function, class Is = std::make_index_sequence<arguments_of<Function>.size()>,
@@ -129,7 +135,7 @@ struct Float8<Function, std::index_sequence<I...>, std::index_sequence<K...>> {
     dispatch(x[0], [&](auto type) {
       using T = decltype(type);
       const Groups groups{rows, width, length, Divisor(shape.back())};
-      launch_float8<T>(call.template formula<T>(), values, scales, groups, rows_of<const T>(x[K], values, values.dim() - 1)...);
+      launch_float8<T>(call.template formula<T>(), values, scales, groups, matrix_of<T>(x[K], values)...);
     });
     return {values, scales};
   }

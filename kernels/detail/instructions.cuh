@@ -40,6 +40,9 @@ __device__ inline float tanh_approx(float x) {
   return x;
 }
 
+// No instruction, but the compiler must take it for a new value.
+__device__ inline void hide_value(uint32_t& word) { asm volatile("" : "+r"(word)); }
+
 #else
 
 __device__ inline float exp2_approx(float x) { return flush_to_zero(exp2f(x)); }
@@ -47,7 +50,18 @@ __device__ inline float reciprocal_approx(float x) { return flush_to_zero(1.0f /
 __device__ inline float log2_approx(float x) { return log2f(flush_to_zero(x)); }
 __device__ inline float divide_approx(float x, float y) { return x / y; }
 __device__ inline float tanh_approx(float x) { return tanhf(x); }
+__device__ inline void hide_value(uint32_t&) {}
 
+#endif
+
+// As fmaxf, but it keeps a NaN, as PyTorch's maximum does.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ inline float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+__device__ inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 #endif
 
 // Ways to have bytes under way while a thread computes. The plain versions wait for them at once.
@@ -109,6 +123,11 @@ __device__ T* in_block(unsigned block, T* address) {
   return address;
 }
 
+// One thread can ask for many aligned packs at once. That takes no register, and nothing waits for it.
+__device__ inline void prefetch_into_l2(const void* from, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 #else
 
 __device__ inline void announce_block() {}
@@ -116,6 +135,7 @@ __device__ inline void wait_for_cluster() {}
 __device__ inline void sync_cluster() { __syncthreads(); }
 template <class T>
 __device__ T* in_block(unsigned, T* address) { return address; }
+__device__ inline void prefetch_into_l2(const void*, unsigned) {}
 
 #endif
 

@@ -103,6 +103,11 @@ inline ScalarType common_dtype(std::initializer_list<const Tensor*> tensors) {
   return *common;
 }
 
+// That in which x's elements are computed with.
+inline ScalarType wide_dtype(const Tensor& x) {
+  return x.scalar_type() == ScalarType::Double ? ScalarType::Double : ScalarType::Float;
+}
+
 // For a result of all these: laid out like the first that has its whole shape and is dense, or else contiguous.
 inline Tensor output_for(std::initializer_list<const Tensor*> tensors) {
   const Numbers shape = broadcast_shape(tensors);

@@ -1,8 +1,10 @@
-// A formula's packed and float8 forms are built only when they are first used. actlab then puts packed.cuh or float8.cuh
+// A formula's packed, float8 and learned forms are built only when they are first used. actlab then puts that form's header
 // before the formula's source, whose own declarations register nothing in that build, and the form's line after it.
 #pragma once
 
 #include "../elementwise.cuh"
+#include "../reduce.cuh"
+#include "row_inputs.cuh"
 
 #undef ACTLAB_REGISTER
 #undef ACTLAB_DERIVE

@@ -2,12 +2,11 @@
 // projection's gradient in one piece. Both are the elementwise loop, with other ways to read and write.
 #pragma once
 
-#include "held_rows.cuh"
 #include "other_forms.cuh"
 
 namespace actlab {
 
-// Every other element of a dense tensor. Gate and up ask for the same two packs, which the compiler loads once.
+// Every other element of a dense tensor. Gate and up ask for the same packs, which the compiler loads once.
 template <class T, int Place>
 struct EveryOther {
   T* data;
@@ -17,18 +16,18 @@ struct EveryOther {
 
   template <int N>
   struct Pairs {
-    Stored<T, N> packs[2];
+    Stored<T, 2 * N> stored;
 
     __device__ friend Pack<Wide<T>, N> widen(const Pairs& pairs) {
-      const Pack<Wide<T>, N> both[] = {::widen(pairs.packs[0]), ::widen(pairs.packs[1])};
+      const Pack<Wide<T>, 2 * N> both = ::widen(pairs.stored);
       Pack<Wide<T>, N> own;
 #pragma unroll
-      for (int k = 0; k < N; ++k) own.value[k] = both[2 * k / N].value[2 * k % N + Place];
+      for (int k = 0; k < N; ++k) own.value[k] = both.value[2 * k + Place];
       return own;
     }
   };
   template <int N>
-  __device__ Pairs<N> pack_at(int64_t i) const { return {{load_pack<N>(data + 2 * i), load_pack<N>(data + 2 * i + N)}}; }
+  __device__ Pairs<N> pack_at(int64_t i) const { return {load_pack<2 * N>(data + 2 * i)}; }
 };
 
 // The gradient of a contiguous projection, at the gate's element i.
@@ -43,7 +42,10 @@ struct Joined {
   __device__ int64_t to_up() const { return Interleaved ? 1 : width.value; }
 };
 
-template <class T, bool Interleaved> constexpr int pack_size_of<Joined<T, Interleaved>> = pack_size<T>;
+// Two neighbouring packs for each thread would be two stores of half sectors. 16-bit types need them all the same,
+// since their threads would otherwise have too little work.
+template <class T, bool Interleaved>
+constexpr int pack_size_of<Joined<T, Interleaved>> = Interleaved && sizeof(T) > 2 ? pack_size<T> / 2 : pack_size<T>;
 
 template <class T, bool Interleaved>
 __device__ void store_one(Joined<T, Interleaved> to, Results<Wide<T>, 2> gradients) {
@@ -52,12 +54,14 @@ __device__ void store_one(Joined<T, Interleaved> to, Results<Wide<T>, 2> gradien
 
 template <class T, bool Interleaved, int N>
 __device__ void store_pack(Joined<T, Interleaved> to, const Results<Results<Wide<T>, 2>, N>& gradients) {
-  Pack<Wide<T>, N> packs[2];
+  constexpr int M = pack_size<T>;
+  Pack<Wide<T>, M> packs[2 * N / M];
 #pragma unroll
   for (int k = 0; k < 2 * N; ++k) {
-    packs[k / N].value[k % N] = Interleaved ? gradients.value[k / 2].value[k % 2] : gradients.value[k % N].value[k / N];
+    packs[k / M].value[k % M] = Interleaved ? gradients.value[k / 2].value[k % 2] : gradients.value[k % N].value[k / N];
   }
-  store_in_one_piece(to.gate(), packs[0]), store_in_one_piece(to.gate() + (Interleaved ? N : to.to_up()), packs[1]);
+  store_elements(to.gate(), packs[0]);
+  if constexpr (N == M) store_elements(to.gate() + (Interleaved ? N : to.to_up()), packs[1]);
 }
 
 // Halves that are no whole number of packs long are written one element at a time, and this input tells the loop so.

@@ -9,18 +9,9 @@
 
 #include "../reduce.cuh"
 #include "instructions.cuh"
-#include "loop.cuh"
+#include "row_inputs.cuh"
 
 namespace actlab {
-
-template <class T>
-struct Rows {
-  T* data;
-  Layout starts;
-  int64_t step;  // from one element of a row to the next
-
-  __device__ T* row(int64_t number) const { return data + starts.place(number).offset; }
-};
 
 // A formula's own summary of packs if it has one, which the int makes the better match.
 template <class Formula, class... Packs>

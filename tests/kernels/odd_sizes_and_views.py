@@ -11,7 +11,7 @@ from actlab.tasks import TASKS
 
 support = runpy.run_path(str(Path(__file__).parents[1] / "support.py"))
 
-for task in TASKS.values():
+for task in (one for one in TASKS.values() if one.is_one_operator):
     ops = actlab.load(task.file)
     for dtype in support["DTYPES"]:
         sizes = [torch.randn(size, dtype=dtype, device="cuda") for size in (0, 1, 3, 1025)]

@@ -32,7 +32,7 @@ def assert_trains_like_pytorch(x, dim=-1, grad_y=None):
 
 def widths(device):
     """Around each change of plan: part of a warp, a warp, a block, more than fits, and on a GPU each cluster."""
-    narrow = [1, 2, 3, 7, 15, 16, 17, 31, 255, 1025, 1700, 6001, 26003]
+    narrow = [1, 2, 3, 7, 8, 15, 16, 17, 31, 65, 96, 160, 255, 256, 511, 1025, 1700, 6001, 26003]
     return narrow if device.type == "cpu" else [*narrow, 50257, 65536, 131072, 262144, 393216, 393217, 2_000_003]
 
 

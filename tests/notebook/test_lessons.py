@@ -61,10 +61,11 @@ def test_lessons_link_to_every_section_of_the_appendix():
 @pytest.mark.parametrize("task", TASKS)
 def test_a_recorded_run_has_every_workload_and_dtype(task):
     groups = actlab.recorded(task).groups()
-    assert groups[:5] == [
+    wanted = [
         *(("forward", dtype) for dtype in ("float32", "float16", "bfloat16")),
-        *(("training", dtype) for dtype in ("float32", "bfloat16")),
+        *(("training", dtype) for dtype in ("float32", "bfloat16") if TASKS[task].has_gradient),
     ]
+    assert groups[: len(wanted)] == wanted
 
 
 @pytest.mark.slow

@@ -32,8 +32,9 @@ def agree(ours, theirs, tensors, placements):
     assert_close([one.full_tensor() for one in got], torch.autograd.grad(wanted.sin().sum(), plain))
 
 
+OF_FLOATS = [one for one in TASKS.values() if one.is_one_operator]
 PLACEMENTS = [Replicate(), Shard(0), Shard(1), Partial()]
-for task, rows in itertools.product(TASKS.values(), (5, 1)):  # uneven shards, and an empty one
+for task, rows in itertools.product(OF_FLOATS, (5, 1)):  # uneven shards, and an empty one
     tensors = [torch.randn(one.shape((rows, 7))) for one in task.signature.arguments]
     for placements in itertools.product(PLACEMENTS, repeat=len(tensors)):
         agree(task.operator, task.reference, tensors, placements)

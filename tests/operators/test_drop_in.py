@@ -9,8 +9,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from actlab import functional
-from actlab.tasks import TASKS
-from support import ROOT, arguments_for, each_task, python
+from support import ACTIVATIONS, ROOT, arguments_for, each_task, python
 
 
 def gradients(function, *arguments):
@@ -91,7 +90,8 @@ class OnSomeRows(torch.nn.Module):
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(one, marks=[pytest.mark.slow] * (name != "swiglu"), id=name) for name, one in TASKS.items()]
+    "task",
+    [pytest.param(one, marks=[pytest.mark.slow] * (name != "swiglu"), id=name) for name, one in ACTIVATIONS.items()],
 )
 def test_a_number_of_rows_that_depends_on_the_data(task):
     ours, theirs = OnSomeRows(task, task.operator), OnSomeRows(task, task.reference)

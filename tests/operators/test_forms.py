@@ -99,11 +99,11 @@ def test_float8(device, dtype, shape, group):
     assert [(one.shape, one.stride()) for one in got] == [(one.shape, one.stride()) for one in fake]
 
 
-def test_float8_keeps_a_nan_and_takes_nothing():
-    gate = torch.ones(2, 8)
+def test_a_nan_spoils_its_own_group_as_in_pytorch_and_float8_takes_nothing(device):
+    gate = torch.ones(2, 8, device=device)
     gate[0, 3] = torch.nan
     values, scales = functional.swiglu_float8(gate, gate, 8)
-    assert values.float().isnan().tolist() == gate.isnan().tolist() and scales.isfinite().all()
+    assert values.float().isnan().tolist() == [[True] * 8, [False] * 8] and scales.isnan().tolist() == [[True], [False]]
     assert [one.shape for one in functional.swiglu_float8(gate[:0], gate[:0])] == [(0, 8), (0, 1)]
 
 
@@ -178,3 +178,49 @@ def test_check_judges_values_and_scales_together(candidate, is_right):
     reference = tasks.resolve(lambda gate, up: quantized(F.silu(gate) * up))
     report = check_on(torch.device("cpu"), candidate, reference, ["values"], tuple(torch.randn(2, 16, 256)))
     assert not report.unjudged and report.ok == is_right, report
+
+
+LEARNED = """
+template <class Real>
+__device__ Real learned(Real x, Real a, float shift, Real b) { return a * x * sigmoid(b * x + shift); }
+ACTLAB_ACTIVATION(learned, "(Tensor x, Tensor a, float shift, Tensor b) -> Tensor")
+"""
+
+
+def learned_by_pytorch(x, a, b):
+    return a * x * torch.sigmoid(b * x + 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("extents", ["two scalars", "a row and a scalar", "a row and a second tensor"])
+def test_learned_scalars_and_rows_are_summed_in_the_kernel(device, dtype, extents, monkeypatch):
+    monkeypatch.setattr(forms, "LEAST_FOR_LEARNED", 2)
+    learned = build_cell(LEARNED)["learned"]
+    whole = torch.randn(40, 24, device=device).to(dtype)
+    for x in (whole, whole.repeat(9, 7)[:-1, :-1].contiguous(), *(view(whole) for view in VIEWS.values())):
+        shapes = {"two scalars": [(), (1,)], "a row and a scalar": [x.shape[-1:], ()]}.get(
+            extents, [x.shape[-1:], x.shape]
+        )
+        if x.dim() == 1 and extents != "two scalars":
+            continue
+        a, b = (torch.randn(shape, device=device).to(dtype) for shape in shapes)
+        with Session() as session:
+            got = with_gradients(lambda x, a, b: learned(x, a, 0.5, b), x, a, b)
+        assert device.type == "cuda" or "summing_kernel" in [one.kernel for one in session.launches]
+        wanted = with_gradients(learned_by_pytorch, x.double(), a.double(), b.double())
+        for own, exact in zip(got, wanted, strict=True):
+            allowed = max(torch.finfo(dtype).eps, 2e-5)
+            assert own.dtype == dtype
+            assert_close(own.double(), exact, rtol=allowed, atol=allowed * float(exact.abs().max() + 1))
+
+
+@pytest.mark.slow
+def test_the_learned_form_compiles_takes_keywords_and_leaves_other_broadcasts_alone(device, monkeypatch):
+    monkeypatch.setattr(forms, "LEAST_FOR_LEARNED", 2)
+    learned = build_cell(LEARNED)["learned"]
+    x, scalar, column = (torch.randn(shape, device=device) for shape in [(6, 6), (1,), (6, 1)])
+    compiled = torch.compile(lambda x, a, b: learned(x, a, 0.5, b), fullgraph=True, backend="aot_eager")
+    for function in (compiled, lambda x, a, b: learned(x, b=b, a=a, shift=0.5)):
+        for a in (scalar, column):
+            assert_close(with_gradients(function, x, a, scalar), with_gradients(learned_by_pytorch, x, a, scalar))

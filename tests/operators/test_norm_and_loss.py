@@ -178,8 +178,8 @@ def test_the_naive_kernels(device):
         torch.randn(300, device=device),
         torch.arange(3, device=device),
     )
-    assert_close(actlab.load("rms_norm").rms_norm_naive(x, weight), F.rms_norm(x, (300,), weight, 1e-6))
-    losses = actlab.load("cross_entropy").cross_entropy_naive(x, labels)
+    assert_close(actlab.load("norm_and_loss").rms_norm_naive(x, weight), F.rms_norm(x, (300,), weight, 1e-6))
+    losses = actlab.load("norm_and_loss").cross_entropy_naive(x, labels)
     assert_close(losses, F.cross_entropy(x, labels, reduction="none"))
 
 

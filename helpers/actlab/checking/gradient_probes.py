@@ -30,6 +30,8 @@ _ROUND = [0.0, 1.0, -1.0]  # where pieces of a formula meet, and 0 / 0 lurks
 
 def gradient(runner: Runner) -> Iterator[Finding | str]:
     problem, is_resizable = runner.problem, runner.signature.is_resizable
+    if not problem.task.has_gradient:
+        return
     cases = [problem.case((3, 8)), *runner.ordinary, *map(problem.case, _SHAPES)] if is_resizable else runner.ordinary
     approximation, layouts_tried = None, 0
     for number, case in enumerate([*cases, *filter(None, [all_odd(Lengths(runner))])]):

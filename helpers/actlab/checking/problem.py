@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tasks import FULL_SHAPE, Task
+from ..tasks import Task
 from ..tasks.signature import Shape, Signature
 from . import inputs
 from .agreement import Unjudgeable
@@ -211,6 +211,6 @@ def problem_for(
         )
     problem = ModelProblem(lambda _: models, task, signature) if models else Problem(candidate, task, signature)
     problem.has_constant_weights = bool(models and any(map(inputs.is_constant, models[1].parameters())))
-    problem.full_shape = FULL_SHAPE if problem.is_of_the_course else None
+    problem.full_shape = task.full_shape if problem.is_of_the_course else None
     problem.signature = named_as_in(candidate, signature)
     return problem

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from .. import tasks
 from ..common.files import write_atomically
-from ..kernelbench.export import solution
+from ..kernelbench.export import TASKS, solution
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help=f"one of {', '.join(tasks.TASKS)}")
+    parser.add_argument("task", metavar="TASK", help=f"one of {', '.join(TASKS)}")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
     parser.add_argument("--tensor-cores", action="store_true", help="fused_chain only: the split float16 product")
     parser.add_argument("--force", action="store_true", help="replace FILE if it holds something else")

@@ -64,13 +64,15 @@ class Extension:
         """Calls a function of the emulator's build, with its checks."""
         if isinstance(function, torch._ops.OpOverload):
             names = [argument.name for argument in function._schema.arguments]
-            function = functools.partial(call_kernel, function)
+            function, operator = functools.partial(call_kernel, function), function.overloadpacket.__name__
         else:
             names = ["the input", *(f"argument {number}" for number in range(2, len(args) + 1))]
-        return self.run_checked(lambda: function(*args, **kwargs), dict(zip(names, args, strict=False)) | kwargs)
+            operator = ""
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        return self.run_checked(lambda: function(*args, **kwargs), arguments, operator)
 
-    def run_checked(self, function: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-        return call_checked(loader.emulator_runtime(), function, arguments, self)
+    def run_checked(self, function: Callable[[], Any], arguments: dict[str, Any], operator: str = "") -> Any:
+        return call_checked(loader.emulator_runtime(), function, arguments, self, operator)
 
     def dry_run(self, emulate: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Tries a GPU call on the emulator first, where a bad access does not spoil the CUDA context."""

@@ -38,6 +38,7 @@ class Call:
     values: bytes = b""
     arrays: Sequence[Region] = ()
     argument_count: int = 0  # of the regions, which start with those
+    operator: str = ""  # its name, if it was one
 
     def region(self, number: int) -> Region:
         return self.regions[number] if number >= 0 else self.arrays[~number]
@@ -197,6 +198,7 @@ def call_checked(
     function: Callable[[], Any],
     arguments: Mapping[str, Any],
     extension: Any,
+    operator: str = "",
 ) -> Any:
     """Runs `function`, whose kernels may touch `arguments` and whatever it allocates.
 
@@ -232,7 +234,7 @@ def call_checked(
         finally:
             arrays = [region_of_array(*one) for one in runtime.arrays().tolist()]
             recorded = runtime.accesses(), extension, runtime.values(), arrays
-            session.calls.append(Call(regions.known, runtime.launches(), *recorded, regions.argument_count))
+            session.calls.append(Call(regions.known, runtime.launches(), *recorded, regions.argument_count, operator))
             runtime.configure(Settings())
             session.show(*runtime.take_printed())
             if runtime.take_interrupt():

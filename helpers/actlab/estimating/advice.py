@@ -56,6 +56,12 @@ def for_call(
     return f"Nothing that was tried would gain a tenth by itself. A copy of its bytes takes {in_digits(copy_ms)} ms."
 
 
+def for_model(library_ms: float, total_ms: float) -> str:
+    """Amdahl's law."""
+    share, gain = library_ms / total_ms, total_ms / library_ms
+    return f"Products and attention take {share:.0%}. If all else took no time, it would be {gain:.2f} times as fast."
+
+
 def _in_place_of(ms: float, before: float) -> str:
     return f"would take {in_digits(ms)} ms in place of {in_digits(before)}."
 

@@ -1,5 +1,7 @@
 """Placeholders lie on the CPU, where PyTorch takes apart some functions that are one kernel on a GPU."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,18 +9,51 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-Count = Callable[[str, Any, Any], None]  # a kernel's name, what it reads, and what it writes
+from .library import Arithmetic, Attention, Loop, Product
+
+Count = Callable[..., None]  # takes a kernel's name, what it reads, what it writes, and any arithmetic
+
+_WITHOUT_VECTORS = 0.6  # cycles for an element of a view, a broadcast or a mix of dtypes
+
+
+def arithmetic_of(operator: torch._ops.OpOverload, args: Any, result: Any) -> Arithmetic | None:
+    name, tensors = operator.overloadpacket.__name__, [one for one in tree_leaves(args) if isinstance(one, Tensor)]
+    if name in ("mm", "addmm", "bmm", "baddbmm"):
+        a, b = tensors[-2:]
+        is_aligned = all(max(one.stride()[-2:]) * one.element_size() % 16 == 0 for one in (a, b, result))
+        allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return Product(math.prod(a.shape[:-2]), a.shape[-2], b.shape[-1], a.shape[-1], a.dtype, is_aligned, allows_tf32)
+    if isinstance(result, Tensor) and (torch.Tag.pointwise in operator.tags or name in ("copy_", "_to_copy", "cat")):
+        layouts = {(one.dtype, one.shape, one.stride()) for one in (*tensors, result) if one.dim()}
+        return Loop(result.numel(), _WITHOUT_VECTORS) if len(layouts) > 1 else None
+    return None
 
 
 class AsOnCuda(TorchFunctionMode):
     def __init__(self, count: Count) -> None:
         super().__init__()
         self._count = count
+        self._own: dict[Any, Any] = dict.fromkeys([F.rms_norm, torch.rms_norm], self._rms_norm)
+        self._own |= {F.dropout: _dropout, F.scaled_dot_product_attention: self._attention}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own: Any = self._rms_norm if func in (F.rms_norm, torch.rms_norm) else _dropout if func is F.dropout else func
-        return own(*args, **kwargs or {})
+        return self._own.get(func, func)(*args, **kwargs or {})
+
+    def _attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        **_: Any,
+    ) -> Tensor:
+        *heads, queries, size = query.shape
+        work = Attention(math.prod(heads), queries, key.shape[-2], size, query.dtype, is_causal, attn_mask is not None)
+        return _FusedAttention.apply(self._count, work, query, key, value)
 
     def _rms_norm(self, input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: Any = None) -> Tensor:
         if weight is not None and weight.dtype != input.dtype:  # which a GPU takes apart too
@@ -48,3 +83,23 @@ class _FusedNorm(torch.autograd.Function):
         for gradient in (one for one in gradients if one is not None):
             ctx.count("_fused_rms_norm_backward", [grad_y, x], gradient)
         return None, *gradients
+
+
+class _FusedAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, count: Count, work: Attention, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        is_as_long = value.shape[-1] == query.shape[-1]
+        y = torch.empty_like(query) if is_as_long else query.new_empty(*query.shape[:-1], value.shape[-1])
+        ctx.count, ctx.work = count, work
+        ctx.save_for_backward(query, key, value)
+        count("attention", [query, key, value], y, work)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, work = (
+            list(map(torch.empty_like, ctx.saved_tensors)),
+            dataclasses.replace(ctx.work, is_backward=True),
+        )
+        ctx.count("attention_backward", [grad_y, ctx.saved_tensors], gradients, work)
+        return None, None, *gradients

@@ -18,12 +18,15 @@ from ..emulator.placeholders import Placeholder, Placeholders, own_values, place
 from ..emulator.redzones import ALLOCATORS, call_kernel, span
 from ..emulator.runtime import Launch
 from ..emulator.session import Region, Sampling, Session
-from .as_on_cuda import AsOnCuda
+from . import weights
+from .as_on_cuda import AsOnCuda, arithmetic_of
+from .library import Arithmetic, Attention, Product
 
-MOST_PARTS = 200
+MOST_LAUNCHES, MOST_PARTS = 1000, 10_000  # of kernels that were built here, and of all
 SAMPLED_BLOCKS = 5  # on the emulator
 
 _MOST_ACCESSES = 1 << 22
+_READ_IN_PART = ("embedding", "nll_loss_forward", "nll_loss_backward")  # their large input is only indexed
 # PyTorch's operators that pass over their tensors once, besides those that it tags as pointwise or as reductions.
 _ONE_PASS = (
     *("_to_copy", "copy", "clone", "cat", "stack", "flip", "roll", "repeat", "constant_pad_nd", "lift_fresh"),
@@ -33,6 +36,7 @@ _ONE_PASS = (
     *("log_sigmoid", "mish", "silu", "softplus", "threshold", "_prelu_kernel", "where", "masked_fill"),
     *("sum", "mean", "amax", "amin", "max", "min", "var", "std", "logsumexp", "linalg_vector_norm"),
     *("_softmax", "_log_softmax", "native_layer_norm", "_fused_rms_norm"),
+    *("mm", "addmm", "bmm", "baddbmm", "embedding", "embedding_dense", "nll_loss", "tril", "triu"),
 )
 
 
@@ -43,6 +47,16 @@ class KernelLaunch:
     regions: list[Region]
     accesses: np.ndarray  # as the emulator saw them
     placeholders: Placeholders
+    operator: str = ""  # whose host code launched it
+    argument_count: int = 0  # of the regions, which start with those
+
+    @property
+    def likeness(self) -> object:
+        """Equal for the launches of a model's layers, which differ only in where their tensors lie."""
+        launch, given = self.launch, self.regions[: self.argument_count]
+        numbers = tuple(one for one in launch.arguments if isinstance(one, np.number))
+        tensors = tuple((one.dimensions, one.dtype) for one in given)
+        return self.project, self.operator, launch.kernel, launch.grid, launch.block, numbers, tensors
 
     @property
     def tensors(self) -> list[Placeholder]:
@@ -55,6 +69,7 @@ class TorchOperator:
     read: dict[Placeholder, int]  # bytes
     written: dict[Placeholder, int]
     skipped_bytes: int  # between the elements of views with gaps, which are fetched all the same
+    arithmetic: Arithmetic | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,10 @@ class Calls:
     @property
     def tensors(self) -> list[Placeholder]:
         return self.placeholders.all
+
+    @functools.cached_property
+    def is_a_model(self) -> bool:
+        return any(isinstance(getattr(one, "arithmetic", None), Product | Attention) for one in self.parts)
 
     @property
     def temporaries(self) -> set[Placeholder]:
@@ -89,7 +108,13 @@ def call_on_placeholders(
     mode = _WithoutComputing(session, placeholders, any_operator)
     args, kwargs = session.arguments(args, kwargs)
     try:
-        with session, mode, AsOnCuda(mode.count_kernel), triton_kernels.launches_go_to(_decline_triton):
+        with (
+            weights.on_placeholders(placeholders, [function, *tree_leaves((args, kwargs))]),
+            session,
+            mode,
+            AsOnCuda(mode.count_kernel),
+            triton_kernels.launches_go_to(_decline_triton),
+        ):
             results = function(*args, **kwargs)
     except UnsupportedError as error:
         raise Declined(f"its launches are found on the emulator, and {error}") from None
@@ -140,6 +165,7 @@ class _WithoutComputing(TorchDispatchMode):
         super().__init__()
         self._session, self._placeholders, self._any_operator = session, placeholders, any_operator
         self.parts: list[KernelLaunch | TorchOperator] = []
+        self._launches = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -150,15 +176,19 @@ class _WithoutComputing(TorchDispatchMode):
             call = self._session.calls.pop(0)
             for number, launch in enumerate(call.launches):
                 accesses = call.accesses[call.accesses["launch"] == number]
-                self._add(KernelLaunch(launch, call.extension.project, call.regions, accesses, self._placeholders))
+                where = call.extension.project, call.regions, accesses, self._placeholders
+                self._add(KernelLaunch(launch, *where, call.operator, call.argument_count))
 
-    def count_kernel(self, name: str, read: Any, written: Any, skipped_bytes: int = 0) -> None:
+    def count_kernel(self, name: str, read: Any, written: Any, arithmetic: Arithmetic | None = None) -> None:
         self.collect_launches()
-        self._add(TorchOperator(name, _bytes_of(read), _bytes_of(written), skipped_bytes))
+        skipped = sum(_skipped_bytes(one) for one in tree_leaves(read) if isinstance(one, Tensor))
+        self._add(TorchOperator(name, _bytes_of(read), _bytes_of(written), skipped, arithmetic))
 
     def _add(self, part: KernelLaunch | TorchOperator) -> None:
-        if len(self.parts) == MOST_PARTS:
-            raise Declined(f"it launches more than {MOST_PARTS} kernels: estimate one iteration of its loop")
+        self._launches += isinstance(part, KernelLaunch)
+        if self._launches > MOST_LAUNCHES or len(self.parts) == MOST_PARTS:
+            most = MOST_LAUNCHES if self._launches > MOST_LAUNCHES else MOST_PARTS
+            raise Declined(f"it launches more than {most:,} kernels: estimate one iteration of its loop")
         self.parts.append(part)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -200,8 +230,9 @@ class _WithoutComputing(TorchDispatchMode):
             name = func.overloadpacket.__name__
             is_only_written = name.endswith("_like") or name.startswith(("new_", "copy_", "fill_", "zero_"))
             read = [args[is_only_written:], {key: value for key, value in kwargs.items() if key != "out"}]
-            skipped = sum(_skipped_bytes(one) for one in tree_leaves(read) if isinstance(one, Tensor))
-            self.count_kernel(name, read, result, skipped)
+            if name in _READ_IN_PART:
+                read = [result] * (name == "embedding")
+            self.count_kernel(name, read, result, arithmetic_of(func, args, result))
         return result
 
 

@@ -8,6 +8,9 @@ from pathlib import Path
 from ..common.files import write_atomically
 from ..common.plain_data import optional, parse
 
+_TENSOR_OPERATIONS = {75: 1024, 80: 2048, 90: 4096}  # by compute capability; GeForce cards have 512
+_OF_TENSOR_PEAK, _OF_FLOAT32_PEAK, _ATTENTION_OF_PRODUCT = 0.72, 0.8, 0.9  # as on the measured cards
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -55,12 +58,33 @@ class Constants:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """Of PyTorch's library, as estimating/library.py counts operations."""
+
+    half_tflops: float
+    float32_tflops: float
+    attention_tflops: float
+
+    @classmethod
+    def usual(cls, sizes: Sizes, float32_cycles: float, tensor_operations: int | None = None) -> "Rates":
+        """`tensor_operations` are those of one multiprocessor in a cycle, on 16 bits with sums in float32."""
+        tera_cycles = sizes.multiprocessors * sizes.clock_ghz / 1e3
+        half = _OF_TENSOR_PEAK * tera_cycles * (tensor_operations or _TENSOR_OPERATIONS.get(sizes.capability, 512))
+        return cls(half, _OF_FLOAT32_PEAK * tera_cycles * 256 / float32_cycles, _ATTENTION_OF_PRODUCT * half)
+
+
+@dataclass(frozen=True)
 class Card:
     name: str
     date: str
     sizes: Sizes
     constants: Constants
     recorded_ms: dict[str, float] = field(default_factory=dict)  # of the lessons' calls, by their fingerprints
+    rates: Rates | None = optional(None)
+
+    @property
+    def known_rates(self) -> Rates:
+        return self.rates or Rates.usual(self.sizes, self.constants.float32_cycles)
 
     def save(self, path: Path) -> None:
         write_atomically(path, f"{json.dumps(dataclasses.asdict(self), indent=1)}\n".encode())
@@ -71,7 +95,7 @@ class Card:
             card: Card = parse(cls, json.loads(path.read_bytes()), "card")
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not a card's file: {error}") from None
-        numbers = vars(card.sizes) | vars(card.constants) | card.recorded_ms
+        numbers = vars(card.sizes) | vars(card.constants) | card.recorded_ms | (vars(card.rates) if card.rates else {})
         if bad := [name for name, value in numbers.items() if not 1e-9 < value < 1e12]:
             raise ValueError(f"{path} is not a card's file: {bad[0]} is {numbers[bad[0]]}, which no card has")
         return card

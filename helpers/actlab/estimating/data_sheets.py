@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.plain_data import parse
-from .cards import Card, Constants, Sizes
+from .cards import Card, Constants, Rates, Sizes
 
 MARK = " (from the data sheet)"  # part of such a card's name, so that no figure appears without it
 
@@ -32,13 +32,16 @@ class DataSheet:
     l2_mib: float
     memory_gb_s: float
     has_inline_ecc: bool
+    tensor_operations: int  # of one multiprocessor in a cycle, on 16 bits with sums in float32
 
     def card(self) -> Card:
         threads, blocks, shared_kib, float32, float64 = _GENERATIONS[self.capability]
         whole = self.multiprocessors, self.clock_ghz, int(self.l2_mib * 2**20)
         sizes = Sizes(*whole, threads, blocks, 65536, shared_kib * 1024, self.capability)
         bandwidth = self.memory_gb_s * _OF_PEAK * (_WITH_INLINE_ECC if self.has_inline_ecc else 1)
-        return Card(self.name + MARK, "", sizes, usual_constants(sizes, bandwidth, 128 / float32, 128 / float64))
+        constants = usual_constants(sizes, bandwidth, 128 / float32, 128 / float64)
+        rates = Rates.usual(sizes, constants.float32_cycles, self.tensor_operations)
+        return Card(self.name + MARK, "", sizes, constants, rates=rates)
 
 
 def shipped() -> list[Card]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..common.errors import Declined
 from ..common.text import in_digits, printable
@@ -16,11 +17,15 @@ from ..tasks import name_of
 from . import advice, model
 from .calls import Calls, KernelLaunch, TorchOperator, call_on_placeholders
 from .cards import Card, Sizes
+from .library import Attention, Product
 from .lines import COUNTS, Line, by_line, listed
 from .memory_time import of_dense_bytes
 from .reuse import FIRST
 from .savings import percent
 from .work import Work, compiled_for, work_of
+
+PRODUCTS, ATTENTION = "products", "attention"
+_GROUPS = {Product: PRODUCTS, Attention: ATTENTION}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Part:
     name: str
     ms: float
     terms: dict[str, float]  # in ms: what each would take if nothing else held it back
+    operator: str  # under which a table of operators counts it
     is_pytorchs: bool = False
     registers: int | None = None  # of a thread
     occupancy: float | None = None  # the share of the card's places for warps that it fills
@@ -60,6 +66,7 @@ class Estimate:
     covered: float  # the share of its tensors that its kernels touch
     _works: tuple[Work, ...]
     _advise: Callable[[], str]
+    is_a_model: bool = False  # it is then shown by operator, and not by line
 
     @property
     def is_partial(self) -> bool:
@@ -68,6 +75,23 @@ class Estimate:
     @property
     def ms(self) -> float:
         return sum(one.ms for one in self.parts)
+
+    @property
+    def operators(self) -> dict[str, float]:
+        """The ms of each, the longest first. All matrix products count as one, and so does attention."""
+        times: dict[str, float] = collections.defaultdict(float)
+        for one in self.parts:
+            times[one.operator] += one.ms
+        return dict(sorted(times.items(), key=lambda pair: -pair[1]))
+
+    @property
+    def rows(self) -> list[tuple[str, int, float]]:
+        """Operator, launches and ms. Those with under a hundredth of the time each are taken together."""
+        launches, total = collections.Counter(one.operator for one in self.parts), self.ms
+        large = [(name, launches[name], ms) for name, ms in self.operators.items() if ms >= total / 100]
+        small = self.operators.keys() - {name for name, _, _ in large}
+        rest = f"{len(small)} others", sum(map(launches.__getitem__, small)), total - sum(ms for _, _, ms in large)
+        return large + [rest] * bool(small)
 
     @property
     def terms(self) -> dict[str, float]:
@@ -124,6 +148,13 @@ class Estimate:
         return [*texts, *self.notes]
 
     def __repr__(self) -> str:
+        if self.is_a_model:
+            table = [
+                f"{in_digits(ms):>9} ms {ms / self.ms:4.0%}  {name}, {count:,} launch{'es' * (count > 1)}"
+                for name, count, ms in self.rows
+            ]
+            title = f"{self.name}: an estimated {in_digits(self.ms)} ms on the {self.card}."
+            return printable("\n".join([title, *table, self.advice, *self.notes]))
         texts = [
             f"{self.name}: an estimated {in_digits(self.ms)} ms on the {self.card}, "
             f"against a copy's {in_digits(self.copy_ms)}.",
@@ -153,14 +184,26 @@ def estimate_call(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     works, times = tuple(one for one in counted if isinstance(one, Work)), [one.ms for one in parts]
     apart = sum(one.terms[model.MEMORY] + one.terms[model.LAUNCH] for one in parts)
     advise = functools.cache(functools.partial(advice.for_call, counted, times, apart, copy, card, call))
-    notes = _notes(works, card.sizes)
+    notes = _notes(works, card.sizes) + _notes_on_products(counted, card)
+    if calls.is_a_model:
+        in_library = sum(one.ms for one in parts if one.operator in _GROUPS.values())
+        ceiling = functools.partial(advice.for_model, in_library, sum(times))
+        return Estimate(name, card.name, parts, copy, notes, recorded, fingerprint, 1, works, ceiling, is_a_model=True)
     return Estimate(name, card.name, parts, copy, notes, recorded, fingerprint, _covered(works), works, advise)
 
 
 def count(calls: Calls, sizes: Sizes) -> list[Work | TorchOperator]:
     if not calls.parts:
         raise Declined("it launches no kernel")
-    return [work_of(one, sizes) if isinstance(one, KernelLaunch) else one for one in calls.parts]
+    known: dict[object, Work] = {}
+
+    def counted(seen: KernelLaunch) -> Work:
+        key = seen.likeness if calls.is_a_model else id(seen)
+        if key not in known:
+            known[key] = work_of(seen, sizes)
+        return known[key]
+
+    return [counted(one) if isinstance(one, KernelLaunch) else one for one in calls.parts]
 
 
 def parts_of(counted: Sequence[Work | TorchOperator], card: Card) -> tuple[Part, ...]:
@@ -187,6 +230,7 @@ def _of_kernel(work: Work, card: Card, launch: float) -> Part:
             f"{work.name}<<<{work.blocks + work.idle_blocks}, {work.threads}>>>",
             float(found.ns) / 1e6,
             _in_ms(found.terms),
+            work.seen.operator or work.name,
         ),
         registers=work.registers,
         occupancy=found.occupancy.share,
@@ -202,12 +246,16 @@ def _dense_ns(read: float, written: float, card: Card) -> float:
 def _of_operator(operator: TorchOperator, card: Card, launch: float) -> Part:
     read, written = sum(operator.read.values()), sum(operator.written.values())
     useful, whole = (_dense_ns(size, written, card) for size in (read, read + operator.skipped_bytes))
+    arithmetic = operator.arithmetic.ns(card) if operator.arithmetic else 0
     terms = dict.fromkeys(model.TERMS, 0.0) | {
+        model.ARITHMETIC: arithmetic,
         model.MEMORY: useful,
         model.WASTE: whole * (whole > useful),
         model.LAUNCH: launch,
     }
-    return Part(f"PyTorch's {operator.name}", (launch + whole) / 1e6, _in_ms(terms), is_pytorchs=True)
+    group = next((name for kind, name in _GROUPS.items() if isinstance(operator.arithmetic, kind)), None)
+    name, ms = f"PyTorch's {operator.name}", (launch + max(whole, arithmetic)) / 1e6
+    return Part(name, ms, _in_ms(terms), group or name, is_pytorchs=True)
 
 
 def _bytes_that_must_move(calls: Calls, counted: Sequence[Work | TorchOperator]) -> tuple[float, float]:
@@ -273,6 +321,16 @@ def _notes(works: Sequence[Work], sizes: Sizes) -> tuple[str, ...]:
             "An integer tensor without values was taken to hold random indices. Pass a real one to use its own."
         )
     return tuple(dict.fromkeys(notes))
+
+
+def _notes_on_products(counted: Sequence[Work | TorchOperator], card: Card) -> tuple[str, ...]:
+    products = [one.arithmetic for one in counted if isinstance(one, TorchOperator)]
+    times = [(one.ns(card), one.dtype == torch.float32) for one in products if isinstance(one, Product)]
+    if sum(ns for ns, is_float32 in times if is_float32) <= sum(ns for ns, _ in times) / 2:
+        return ()
+    return (
+        "The products are in float32. CUDA's autocast has no effect on an estimate: give it 16-bit weights instead.",
+    )
 
 
 def _fingerprint(calls: Calls) -> str:

@@ -10,7 +10,8 @@ from .work import Work
 
 SCHEDULERS = 4  # of a multiprocessor; each issues one instruction a cycle
 _ON_CHIP_CYCLES = 24  # for a result from the L1, shared memory or a special-function unit
-_EXTRA_CYCLES = dict.fromkeys(("BRA", "CALL", "RET", "BSYNC"), 6) | {"BAR": 8}
+_EXTRA_CYCLES = dict.fromkeys(("BRA", "CALL", "RET", "BSYNC"), 6)
+_NOT_HIDDEN = 0.75  # of the other warps' instructions; the rest are issued while a warp stalls anyway
 _SLOWEST_LOAD = 0.08  # a wait is longer by this for each doubling of the loads that it is for
 
 
@@ -84,7 +85,7 @@ def life_of_block(work: Work, trips_ns: Array, clock_ghz: float) -> Life:
 
 def _of_the_others(issued: Array, of_block: int) -> Array:
     by_block = issued.reshape(-1, of_block)
-    return np.maximum(by_block.sum(1) / SCHEDULERS - by_block.max(1), 0).repeat(of_block)
+    return _NOT_HIDDEN * np.maximum(by_block.sum(1) / SCHEDULERS - by_block.max(1), 0).repeat(of_block)
 
 
 def _slowest(times: Array, of_block: int) -> Array:

@@ -95,9 +95,14 @@ _TENSOR_CORES = """
 
 _MODELS = {"leaky_relu": _LEAKY_RELU, "geglu": _GEGLU, "softmax": _SOFTMAX, "fused_chain": _CHAIN}
 
+# KernelBench poses the others differently: its norm is over channels, and it has no float8.
+TASKS = [name for name in tasks.TASKS if name not in ("rms_norm", "cross_entropy", "swiglu_float8")]
+
 
 def solution(task: tasks.Task, tensor_cores: bool) -> str:
     assert task.signature
+    if task.name not in TASKS:
+        raise ValueError(f"{task.name} cannot be exported: expected one of {', '.join(TASKS)}")
     files = [task.file, *["tensor_cores"] * tensor_cores]
     includes = "\n".join(f'#include "{name}.cu"' for name in files)
     source = Source.from_text("export", includes, [location.current() / "kernels"])

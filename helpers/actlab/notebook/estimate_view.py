@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ..common.text import in_digits, printable
-from ..estimating.estimate import Estimate
+from ..estimating.estimate import ATTENTION, PRODUCTS, Estimate
 from ..estimating.lines import Line
 from ..plots.style import BLUE, GREY, RED
 
@@ -98,11 +98,23 @@ def _source(lines: Sequence[Line]) -> str:
     return _table(rows)
 
 
+def _operators(guess: Estimate) -> str:
+    longest = max(ms for _, _, ms in guess.rows)
+    rows = [[f"<b>{one}</b>" for one in ("operator", "launches", "share", "estimated time")]]
+    for name, launches, ms in guess.rows:
+        bar = _box(20 * ms / longest, GREY if name in (PRODUCTS, ATTENTION) else BLUE, "dashed")
+        rows.append([_text(name), f"{launches:,}", f"{ms / guess.ms:.0%}", _unbroken(f"{bar} {in_digits(ms)} ms")])
+    return _table(rows)
+
+
 def as_html(guess: Estimate) -> str:
     title = f"<b>{_text(guess.name)}: an estimated {in_digits(guess.ms)} ms</b> on the {_text(guess.card)}."
-    parts = [f"<div>{title} Limit: {guess.limit}.</div>", _terms(guess)]
-    parts += [_source(guess.lines)] if guess.lines else []
+    if guess.is_a_model:
+        parts, small = [f"<div>{title}</div>", _operators(guess)], list(guess.notes)
+    else:
+        parts = [f"<div>{title} Limit: {guess.limit}.</div>", _terms(guess)]
+        parts += [_source(guess.lines)] if guess.lines else []
+        small = [*guess.details, *[_LEGEND] * bool(guess.lines)]
     parts += [f'<div style="margin:.4em 0">{_text(one)}</div>' for one in guess.advice.splitlines()]
-    small = [*guess.details, *[_LEGEND] * bool(guess.lines)]
     parts.append(f'<div style="opacity:.75"><small>{"<br>".join(map(_text, small))}</small></div>')
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -7,14 +7,14 @@ from typing import Any
 from ..common.errors import with_short_errors
 from ..estimating import card_choice
 from ..estimating.estimate import Estimate, estimate_call
-from ..plots.estimate_bars import plot_terms
+from ..plots.estimate_bars import plot_operators, plot_terms
 from ..plots.style import Figure
 from .estimate_view import as_html
 
 
 class DrawnEstimate(Estimate):
     def plot(self) -> Figure:
-        return plot_terms(self)
+        return plot_operators(self) if self.is_a_model else plot_terms(self)
 
     def _repr_html_(self) -> str:
         return as_html(self)

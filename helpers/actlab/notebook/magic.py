@@ -44,7 +44,7 @@ def _project(cell: str) -> Project:
     alone = of_source(Source.from_text("cell", "\n" + cell, folders))
     if alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
         return alone  # a classic extension brings its own Tensor, which would clash with that of the first line
-    first_line = _FIRST_LINE.replace("elementwise", "row_formula") if "ACTLAB_ROW_FORMULA" in cell else _FIRST_LINE
+    first_line = _FIRST_LINE.replace("elementwise", "rows") if "ACTLAB_ROW_FORMULA" in cell else _FIRST_LINE
     return of_source(Source.from_text("cell", first_line + cell, folders))
 
 

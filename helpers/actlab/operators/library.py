@@ -94,6 +94,9 @@ def _members(extension: Extension, built: loader.Loaded) -> dict[str, Any]:
         for suffix, fake in parts.items():
             if part := definitions.get(f"{name}_{suffix}"):
                 definitions[f"{name}_{suffix}"] = dataclasses.replace(part, fake=fake)
+    for name in formulas:
+        if definitions[name].gradients > 1 and _is_derived(built, name):
+            definitions[name] = forms.with_learned_form(definitions[name], extension)
     operators = {name: _Operator(extension, definition) for name, definition in definitions.items()}
     for name, operator in operators.items():
         operator.in_place = InPlace(operator) if offers_in_place(name, schemas) else None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..common.text import in_digits, one_line
-from ..estimating.estimate import Estimate
+from ..estimating.estimate import ATTENTION, PRODUCTS, Estimate
 from .style import BLUE, GREY, RED, Figure, add_caption, new_figure
 
 _MOST_DETAILS = 4
@@ -12,6 +12,21 @@ _HOW_TO_READ = "Dashed bars are estimates. Each of the upper ones is what that l
 
 def _dashed(colour: str) -> dict[str, Any]:
     return {"facecolor": f"{colour}33", "edgecolor": colour, "linestyle": "--", "linewidth": 1.4}
+
+
+def plot_operators(guess: Estimate) -> Figure:
+    title = f"{one_line(guess.name, 30)}: estimated time by operator"
+    figure, (axes,) = new_figure(title, height=1.8 + 0.3 * len(guess.rows))
+    for place, (name, _, ms) in enumerate(guess.rows):
+        bar = axes.barh(place, ms, 0.7, **_dashed(GREY if name in (PRODUCTS, ATTENTION) else BLUE))
+        axes.bar_label(bar, [in_digits(ms)], padding=4, fontsize=9)
+    axes.set_yticks(range(len(guess.rows)), [one_line(name, 40) for name, _, _ in guess.rows], parse_math=False)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    axes.margins(x=0.12)
+    axes.set_xlabel(f"ms on the {one_line(guess.card, 70)}, {in_digits(guess.ms)} in all", parse_math=False)
+    add_caption(figure, [guess.advice, *guess.notes[:_MOST_DETAILS]], size=9.5)
+    return figure
 
 
 def plot_terms(guess: Estimate) -> Figure:

@@ -1,5 +1,6 @@
 """The problems, once: reference, signature, shapes and our operator."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import functional
-from .signature import Argument, Signature, Structure
+from ..operators import packaged
+from .signature import Argument, Kind, Signature, Structure
 
 FULL_SHAPE = (4096, 393216)
 TRAINING_SHAPE = (32768, 8192)
@@ -18,13 +20,16 @@ _OTHER_SLOPES = (("negative_slope", 0.2), ("negative_slope", 3.0))
 _BLOCK_SIZES = {f"naive, {n} a block": ("leaky_relu_naive", {"block_size": n}) for n in (32, 64, 128, 512, 1024)}
 _ONE_TENSOR = Signature()
 _GATE = Signature((Argument("gate"), Argument("up")))
+_ROWS = functools.partial(Signature, structure=Structure.ROW_WISE, ranks=(2, 1, 3, 4))
+_LABELS = Argument("labels", Kind.PER_ROW, torch.int64, torch.tensor([0, 2, 1, 2, 0]))
+_AS_WIDE_AS_A_MODEL = (196608, 8192)  # with as many elements as FULL_SHAPE
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     reference: Callable[..., Any]
-    operator: Callable[..., Tensor] | None = None
+    operator: Callable[..., Any] | None = None
     signature: Signature | None = None  # None until it has been found by probing the reference
     baselines: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)  # beyond eager, compile, copy
     model: type[torch.nn.Module] | None = None  # the reference behind a linear layer, if the task has one
@@ -33,6 +38,11 @@ class Task:
     variants: Mapping[str, tuple[str, Mapping[str, int]]] = field(default_factory=dict)
     with_inplace: Callable[..., Tensor] | None = None  # PyTorch's function that takes inplace=True
     shared_file: str | None = None  # in kernels/, if it is not named after the task
+    form: str | None = None  # of a formula in that file, if that is what `operator` runs
+    full_shape: tuple[int, int] = FULL_SHAPE
+    row_widths: tuple[int, ...] = (256, 1024, 8192, 32768, 50257, 131072, 393216)  # if it works row by row
+    is_one_operator: bool = True  # else `operator` is a form or several operators, and its file has none like it
+    has_gradient: bool = True
 
     @property
     def file(self) -> str:
@@ -57,6 +67,23 @@ def _geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
 
 def _softmax(x: Tensor) -> Tensor:
     return torch.softmax(x, -1)
+
+
+def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], weight, 1e-6)
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Of each row, in at least float32, as language models compute it."""
+    return F.cross_entropy(logits.to(torch.promote_types(logits.dtype, torch.float32)), labels, reduction="none")
+
+
+def _swiglu_float8(gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
+    """With a scale for each 128 values of a row."""
+    wide = torch.promote_types(gate.dtype, torch.float32)
+    groups = _swiglu(gate.to(wide), up.to(wide)).unflatten(-1, (-1, 128))
+    scales = (groups.abs().amax(-1) / 448).clamp(min=torch.finfo(torch.float32).tiny)
+    return (groups / scales[..., None]).flatten(-2).to(torch.float8_e4m3fn), scales.float()
 
 
 class ChainModel(torch.nn.Module):
@@ -95,7 +122,37 @@ TASKS = {
         Task("fused_chain", _chain, functional.fused_chain, Signature.with_rows(["add_value"]), model=ChainModel),
         Task("swiglu", _swiglu, functional.swiglu, _GATE, shared_file="gated"),
         Task("geglu", _geglu, functional.geglu, _GATE, other_settings=(("approximate", "tanh"),), shared_file="gated"),
-        Task("softmax", _softmax, functional.softmax, Signature(structure=Structure.ROW_WISE, ranks=(2, 1, 3, 4))),
+        Task("softmax", _softmax, functional.softmax, _ROWS()),
+        Task(
+            "rms_norm",
+            _rms_norm,
+            packaged.rms_norm,
+            _ROWS((Argument("x"), Argument("weight", Kind.ROW))),
+            shared_file="norm_and_loss",
+            full_shape=_AS_WIDE_AS_A_MODEL,
+            row_widths=(128, 512, 2048, 4096, 8192, 16384),
+        ),
+        Task(
+            "cross_entropy",
+            _cross_entropy,
+            functools.partial(functional.cross_entropy, reduction="none"),
+            _ROWS((Argument("logits"), _LABELS), ranks=(2,), least_width=3),
+            shared_file="norm_and_loss",
+            row_widths=(1024, 8192, 32000, 50257, 128256, 262144),
+            is_one_operator=False,
+        ),
+        Task(
+            "swiglu_float8",
+            _swiglu_float8,
+            functional.swiglu_float8,
+            _ROWS(_GATE.arguments, results=2, width_step=128, least_width=128),
+            shared_file="gated",
+            form="float8",
+            full_shape=_AS_WIDE_AS_A_MODEL,
+            row_widths=(1024, 4096, 14336),
+            is_one_operator=False,
+            has_gradient=False,
+        ),
     )
 }
 

@@ -18,6 +18,7 @@ from ..compiler.source import Source
 from ..course import location
 from ..operators.library import library_for
 from ..operators.packaged import packaged_project, packaged_source
+from .workloads import Forward
 
 _CPU = torch.device("cpu")
 _TIME_A_LOAD = """
@@ -44,11 +45,11 @@ def measure_costs(task: tasks.Task) -> dict[str, float]:
     file = location.PACKAGED / "kernels" / f"{task.file}.cu"
     command = [sys.executable, "-c", _TIME_A_LOAD, str(Path(__file__).parents[2]), str(file)]
     costs["load from the cache (s)"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert task.signature
-    inputs = [torch.randn(one.shape((256, 4096))) for one in task.signature.arguments]
+    inputs = Forward(task, (256, 4096), torch.float32, "cpu").inputs
     unchecked = library_for(packaged_project(task.file), _CPU, checked=False)
     for label, name in {"naive": f"{task.name}_naive", "tuned": task.name}.items():
-        operator = getattr(unchecked, name)
+        operator = getattr(unchecked, name) if task.is_one_operator or label == "naive" else task.operator
+        assert operator
         seconds = statistics.median(_seconds(operator, *inputs) for _ in range(5))
         costs[f"emulator, {label} (ns an element)"] = seconds / inputs[0].numel() * 1e9
     return {name: float(f"{value:.3g}") for name, value in costs.items()}

@@ -10,14 +10,15 @@ from typing import Any
 
 from .. import functional, nn
 from ..compiler.source import digest
-from ..operators import split_product, tensor_cores
+from ..operators import forms, split_product, tensor_cores
 from ..operators.loaded import LoadedOperator
-from ..operators.packaged import packaged_source
+from ..operators.packaged import packaged_source, rms_norm
 from ..tasks import Task, is_course_task
 from . import product_variants
 
 # The course's Python contenders, by the names that results files give them.
 _FUNCTIONS = {f"actlab.functional.{name}": getattr(functional, name) for name in functional.__all__}
+_FUNCTIONS["actlab::rms_norm"] = rms_norm
 _MODELS = {"actlab.nn.FusedChain": nn.FusedChain} | {
     f"actlab.timing.product_variants.{name}": getattr(product_variants, name)
     for name in ("TF32", "BFloat16", "SplitOnce")
@@ -34,7 +35,7 @@ class Identity:
 
 
 def task_fingerprint(task: Task) -> str | None:
-    """That of the task's kernels and, for a task with a model, after a + that of the code around them."""
+    """That of the task's kernels and, for a task with a model or a form, after a + that of the code around them."""
     return "+".join(_code_of(task, with_model=True)) if is_course_task(task) else None
 
 
@@ -53,7 +54,10 @@ def identify(contender: Callable[..., Any], task: Task) -> Identity | None:
 
 
 def _code_of(task: Task, *, with_model: bool) -> tuple[str, ...]:
-    return packaged_source(task.file).used_fingerprint, *([_model_fingerprint()] if with_model and task.model else [])
+    around = (
+        [forms.fingerprint(task.form)] if task.form else [_model_fingerprint()] if with_model and task.model else []
+    )
+    return packaged_source(task.file).used_fingerprint, *around
 
 
 @functools.cache

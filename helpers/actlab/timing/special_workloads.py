@@ -107,7 +107,10 @@ class RowWidths(Forward):
     """Ever wider rows, and always enough of them to keep the card busy."""
 
     name, axis = "row widths", "width of a row (elements)"
-    shapes = [(max(4096, (1 << 28) // width), width) for width in (256, 1024, 8192, 32768, 50257, 131072, 393216)]
+
+    @classmethod
+    def shapes_for(cls, task: tasks.Task) -> list[Shape]:
+        return [(max(4096, (1 << 28) // width), width) for width in task.row_widths]
 
     @staticmethod
     def suits(task: tasks.Task) -> bool:

@@ -47,6 +47,10 @@ class Forward:
     shapes = [*(shape_of(1 << power) for power in (10, 14, 18, 20, 22, 24, 26, 28)), tasks.FULL_SHAPE]
     axis = "tensor size (elements)"
 
+    @classmethod
+    def shapes_for(cls, task: tasks.Task) -> list[Shape]:
+        return [task.full_shape if shape == tasks.FULL_SHAPE else shape for shape in cls.shapes]
+
     @staticmethod
     def along_axis(shape: Shape) -> int:
         return math.prod(shape)
@@ -160,6 +164,7 @@ def compare_parts(
             is_approximate = True
         for place, (got, wanted) in enumerate(zip(results, expected.wanted, strict=True)):
             off, size = norms.get(place, (0.0, 0.0))
+            wanted = wanted.float() if wanted.is_floating_point() and wanted.element_size() == 1 else wanted
             difference = (
                 (got.to(wanted.dtype) - wanted).nan_to_num_(0.0, 0.0, 0.0)
                 if wanted.is_floating_point()
@@ -183,6 +188,10 @@ class Training(Forward):
     @staticmethod
     def tensors_at_peak(signature: Signature) -> int:
         return 2 * Forward.tensors_at_peak(signature)
+
+    @staticmethod
+    def suits(task: tasks.Task) -> bool:
+        return task.has_gradient
 
     def _count_bytes(self) -> int:
         self.inputs = list(map(_as_leaf, self.inputs))

@@ -14,6 +14,7 @@ from actlab.estimating.data_sheets import DataSheet
 from actlab.estimating.estimate import estimate_call
 from actlab.plots.style import BLUE, GREY, Figure, add_caption, new_figure
 
+from . import language_models
 from .measure import MEASURED
 from .trials import HELD_OUT
 
@@ -21,8 +22,8 @@ from .trials import HELD_OUT
 SHEETS = {
     one.name: one.card()
     for one in (
-        DataSheet("NVIDIA H100 80GB HBM3", 90, 132, 1.98, 50, 3350, False),
-        DataSheet("NVIDIA H200", 90, 132, 1.98, 50, 4800, False),
+        DataSheet("NVIDIA H100 80GB HBM3", 90, 132, 1.98, 50, 3350, False, 4096),
+        DataSheet("NVIDIA H200", 90, 132, 1.98, 50, 4800, False, 4096),
     )
 }
 
@@ -49,6 +50,24 @@ def _row(card: Card, kind: str, pairs: list[Pair]) -> list[str]:
     errors, worst = np.array([one.error for one in pairs]), max(pairs, key=lambda one: one.error)
     figures = [str(len(pairs)), f"{np.median(errors):.1%}", f"{np.mean(errors <= 0.25):.0%}"]
     return [card.name, kind, *figures, f"`{worst.case.kernel}`, {worst.estimated_ms / worst.measured_ms - 1:+.0%}"]
+
+
+def compare_models(measured: Path) -> list[tuple[str, float, float]]:
+    """Of each held-out model that the card has timed: its name, and its measured and estimated ms."""
+    times, card = json.loads(measured.read_bytes()).get("model_ms", {}), Card.load(card_choice.SHIPPED / measured.name)
+    timed = [one for one in language_models.HELD_OUT if one.name in times]
+    return [(one.name, times[one.name], estimate_call(one.step, one.inputs_on("meta"), {}, card).ms) for one in timed]
+
+
+def models_table() -> list[list[str]]:
+    rows = [["Card", "Model", "Measured (ms)", "Estimated (ms)", "Error"]]
+    for file in sorted(MEASURED.glob("*.json")):
+        card = json.loads(file.read_bytes())["name"]
+        rows += [
+            [card, name, f"{measured:.1f}", f"{estimated:.1f}", f"{estimated / measured - 1:+.0%}"]
+            for name, measured, estimated in compare_models(file)
+        ]
+    return rows
 
 
 def table_and_figure() -> tuple[list[list[str]], Figure]:

@@ -80,6 +80,47 @@ __global__ void squared_error_tree(const float* x, float* y, int rows, int width
   if (threadIdx.x == 0) y[blockIdx.x] = part[0];
 }
 
+__global__ void moments_tree(const float* x, float* y, int rows, int width) {
+  __shared__ float2 part[1024];
+  float2 own = {0, 0};
+  for (int i = threadIdx.x; i < width; i += blockDim.x) {
+    const float value = x[blockIdx.x * width + i];
+    own.x += value, own.y += value * value;
+  }
+  part[threadIdx.x] = own;
+  for (int live = blockDim.x / 2; live > 0; live /= 2) {
+    __syncthreads();
+    if (threadIdx.x < live) {
+      own.x += part[threadIdx.x + live].x, own.y += part[threadIdx.x + live].y;
+      part[threadIdx.x] = own;
+    }
+  }
+  if (threadIdx.x == 0) y[blockIdx.x] = own.y / width - own.x * own.x / width / width;
+}
+
+__global__ void tree_of_fours(const float* x, float* y, int rows, int width) {
+  __shared__ float part[1024];
+  const int t = threadIdx.x;
+  part[t] = fabsf(x[blockIdx.x * width + t]);
+  for (int live = blockDim.x / 4; live > 0; live /= 4) {
+    __syncthreads();
+    if (t < live) part[t] += part[t + live] + part[t + 2 * live] + part[t + 3 * live];
+  }
+  if (t == 0) y[blockIdx.x] = part[0];
+}
+
+__global__ void butterfly_tree(const float* x, float* y, int rows, int width) {
+  __shared__ float part[2][512];
+  const float value = x[blockIdx.x * width + threadIdx.x];
+  float largest = value;
+  for (int gap = 1, side = 0; gap < blockDim.x; gap *= 2, side ^= 1) {
+    part[side][threadIdx.x] = largest;
+    __syncthreads();
+    largest = fmaxf(largest, part[side][threadIdx.x ^ gap]);
+  }
+  y[blockIdx.x * width + threadIdx.x] = value - largest;
+}
+
 __global__ void range_tree(const float* x, float* y, int rows, int width) {
   __shared__ float low[512], high[512];
   const int t = threadIdx.x;

@@ -48,6 +48,12 @@ HELD_OUT = {
         *(case("range_tree", _N // threads, threads, threads) for threads in (64, 256, 512)),
         *(case("unrolled_tree", _N // 4 // threads, 4 * threads, threads) for threads in (128, 256)),
         *(case("up_sweep", _N // 2 // threads, 2 * threads, threads) for threads in (128, 512)),
+        *(
+            case("moments_tree", _N // width, width, threads)
+            for width, threads in ((256, 256), (768, 128), (2048, 512), (8192, 1024))
+        ),
+        *(case("tree_of_fours", _N // threads, threads, threads) for threads in (64, 256, 1024)),
+        *(case("butterfly_tree", _N // threads, threads, threads) for threads in (128, 256, 512)),
     ],
     "column sums": [
         *(

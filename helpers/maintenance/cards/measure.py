@@ -1,4 +1,4 @@
-"""Times this machine's card on the microbenchmarks, the trials and lesson 09's calls, and writes its file."""
+"""Times this card on the microbenchmarks, the trials, whole models and lesson 09's calls, and writes its file."""
 
 import datetime
 import functools
@@ -16,10 +16,12 @@ from actlab.estimating import card_choice, cards
 from actlab.estimating.calibration.fit import fit
 from actlab.estimating.calibration.measure import sizes_of_this_card
 from actlab.estimating.calibration.microbenchmarks import microbenchmarks
+from actlab.estimating.calibration.rates import measure_library, with_rates
 from actlab.notebook.estimating import estimate
 from actlab.notebook.magic import build_cell
 from actlab.timing.timer import device_ms
 
+from . import language_models
 from .trials import HELD_OUT, TRIALS
 
 MEASURED = Path(__file__).with_name("measured")  # one file a card, from which the rest needs no GPU
@@ -54,6 +56,8 @@ def measure_card() -> Path:
         "sizes": vars(sizes),
         "ms": {one.name: one.measured_ms() for one in cases},
         "lesson_ms": _lesson_times(),
+        "library_ms": measure_library(),
+        "model_ms": {one.name: one.measured_ms() for one in (*language_models.TRIALS, *language_models.HELD_OUT)},
     }
     path = MEASURED / card_choice.file_name(name)
     write_atomically(path, f"{json.dumps(document, indent=1)}\n".encode())
@@ -65,5 +69,6 @@ def write_card(measured: Path) -> None:
     sizes = cards.Sizes(**document["sizes"])
     constants = fit(sizes, [one for one in microbenchmarks(sizes) if one.name in document["ms"]], document["ms"])
     card = cards.Card(document["name"], document["date"], sizes, constants, document["lesson_ms"])
+    card = with_rates(card, document["library_ms"]) if "library_ms" in document else card
     card.save(card_choice.SHIPPED / measured.name)
     print(card.name, constants, flush=True)

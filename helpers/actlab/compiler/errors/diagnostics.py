@@ -106,8 +106,8 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
             yield (
                 f"{row[2]} must be a `template <class Real> __device__` function of the schema's arguments, and "
                 f"{row[1]} one of those and then the mean."
-                if "row_formula.cuh" in source.files
-                else 'ACTLAB_ROW_FORMULA needs the line #include "row_formula.cuh"'
+                if any(file.endswith("row_formula.cuh") for file in source.files)
+                else 'ACTLAB_ROW_FORMULA needs the line #include "rows.cuh"'
             )
         if re.match(r"\s*ACTLAB_ELEMENTWISE", lines[-1]) and "mismatch at argument" in first_error(log):
             yield "Its last two arguments are structs with an operator(). ACTLAB_ACTIVATION takes a function."

@@ -11,6 +11,7 @@ from ...compiler import machine_code, toolchain
 from ..cards import Card, Sizes
 from .fit import fit
 from .microbenchmarks import LARGEST, microbenchmarks
+from .rates import measure_library, with_rates
 
 _SMALLEST = 26  # below that, too much of a tensor stays in a large L2
 
@@ -44,6 +45,9 @@ def calibrate() -> Card:
         for number, one in enumerate(cases, 1):
             progress.text = f"Timing launch {number} of {len(cases)}"
             measured_ms[one.name] = one.measured_ms()
+        torch.cuda.empty_cache()
+        library_ms = measure_library()
         progress.text = "Fitting the card's constants"
         constants = fit(sizes, cases, measured_ms)
-    return Card(torch.cuda.get_device_name(), datetime.date.today().isoformat(), sizes, constants)
+    card = Card(torch.cuda.get_device_name(), datetime.date.today().isoformat(), sizes, constants)
+    return with_rates(card, library_ms)

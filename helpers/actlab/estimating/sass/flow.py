@@ -10,6 +10,7 @@ from .memory import ATOMICS, LOADS
 Uses = Mapping[int, tuple[Set[str], Set[str]]]  # by address: the registers that an instruction read, and wrote
 
 _LINEAR = {"MOV", "R2UR", "IADD3", "VIADD", "LEA", "IMAD", "ISETP", "PLOP3"}
+_CONSTANTS = {"PT", "UPT", "RZ", "URZ"}  # writing to one discards the result
 
 
 class On(enum.Flag):
@@ -52,9 +53,9 @@ def dependencies(ran: Sequence[Instruction], not_run: Set[str], uses: Uses, coun
 
     `counters` are the registers that seem to move in even steps.
     """
-    written = {name for one in ran for name in uses.get(one.address, ((), ()))[1]}
+    written = {name for one in ran for name in uses.get(one.address, ((), ()))[1]} - _CONSTANTS
     stored = {one.name[-1] for one in ran if one.name in ("STS", "STL", "ATOMS")}
-    known = dict.fromkeys(not_run | written, On.CARRIED) | dict.fromkeys(written & counters, On.COUNTER)
+    known = dict.fromkeys((not_run | written) - _CONSTANTS, On.CARRIED) | dict.fromkeys(written & counters, On.COUNTER)
 
     def of(names: Set[str] | Sequence[str]) -> On:
         return On(sum({flag.value for name in names for flag in known.get(name, On.NOTHING)}))
@@ -70,7 +71,7 @@ def dependencies(ran: Sequence[Instruction], not_run: Set[str], uses: Uses, coun
         elif On.COUNTER in on and (one.name not in _LINEAR or guard or _squares(one, known)):
             on |= On.CARRIED if any(map(is_predicate, writes)) and one.name not in _LINEAR else On.BENT
         # Another instruction under the opposite guard often completes the value, so what it held is not added.
-        known |= {name: on | (known[name] & On.LOADED if one.guard else On.NOTHING) for name in writes}
+        known |= {name: on | (known[name] & On.LOADED if one.guard else On.NOTHING) for name in writes - _CONSTANTS}
     steady = {name for name in written & counters if known[name] in On.COUNTER | On.BENT}
     return found if steady == written & counters else dependencies(ran, not_run, uses, steady)
 

@@ -24,7 +24,7 @@ _STACK_TOP = 0x28  # in constant bank 0, which starts with the block's and the g
 _OPERATIONS = integer.OPERATIONS | floating.OPERATIONS | cooperation.OPERATIONS
 _JUMPS = {"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT"}
 _WITHOUT_RESULT = {"WARPSYNC", "BAR", "NOP", "BREAK", "BMOV", "YIELD", "DEPBAR", "MEMBAR", "ERRBAR", "CGAERRBAR"}
-_WITHOUT_RESULT |= {"CCTL", "FENCE", "ENDCOLLECTIVE", "LEPC", "LDGDEPBAR"}
+_WITHOUT_RESULT |= {"CCTL", "BLKPF", "FENCE", "ENDCOLLECTIVE", "LEPC", "LDGDEPBAR"}
 
 
 class TooLong(Exception):

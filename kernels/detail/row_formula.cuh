@@ -2,11 +2,25 @@
 // element of the result. Its last argument is the row's mean of the second.
 #pragma once
 
-#include "detail/held_rows.cuh"
-#include "elementwise.cuh"
-#include "rows.cuh"
+#include "broadcasting.cuh"
+#include "held_rows.cuh"
 
 namespace actlab {
+
+// Calls body with a Holding, and with how many threads then take a row.
+template <class T, class Body>
+void with_holding(int64_t width, bool has_whole_packs, Body body) {
+  const auto with = [&](auto holding) {
+    const int64_t wanted = divide_up(width, holding.N * holding.K);
+    body(holding, wanted <= 32 ? power_of_two_for(wanted, 32)
+                               : int(std::min<int64_t>(32 * divide_up(wanted, 32), most_holding_threads)));
+  };
+  if (!has_whole_packs) return with(Holding<1, 16>());
+  if constexpr (sizeof(T) == 4) {
+    if (width > most_holding_threads * 16) return with(Holding<4, 8>());
+  }
+  with(Holding<pack_size<T>, 4>());
+}
 
 // I counts the schema's arguments, and K the rows of weights among them.
 template <class Map, class Term, class Is = std::make_index_sequence<arguments_of<Map>.size()>,
@@ -47,7 +61,7 @@ struct RowFormula<Map, Term, std::index_sequence<I...>, std::index_sequence<K...
 
     template <class T>
     HeldRows<T, weights> held() {
-      return {rows_of<const T>(x, y, y.dim() - 1), {elements<const T>(rows[K])...}, elements<T>(y), count, width};
+      return {matrix_of<T>(x, y), {elements<const T>(rows[K])...}, elements<T>(y), count, width, 1 / Wide<T>(width)};
     }
   };
 
@@ -58,9 +72,12 @@ struct RowFormula<Map, Term, std::index_sequence<I...>, std::index_sequence<K...
     dispatch(in.y, [&](auto type) {
       using T = decltype(type);
       const auto rows = in.template held<T>();
-      const dim3 threads = threads_for_rows<T>(in.width);
-      row_forward_kernel<<<blocks_for(in.count, threads.y), threads, 0, current_stream(in.y)>>>(
-          functions<T>(call), rows, rows.has_whole_packs());
+      with_holding<T>(in.width, rows.has_whole_packs(), [&](auto holding, int across) {
+        using H = decltype(holding);
+        const dim3 threads(across, std::max(64 / across, 1));
+        row_forward_kernel<H::N, H::K><<<blocks_for(in.count, threads.y), threads, 0, current_stream(in.y)>>>(
+            functions<T>(call), rows);
+      });
     });
     return in.y;
   }
@@ -77,29 +94,28 @@ struct RowFormula<Map, Term, std::index_sequence<I...>, std::index_sequence<K...
     else return std::make_tuple(in.y, gradients[K]...);
   }
 
-  // Each team of threads visits many rows, and leaves one row of sums for each weight. Adding those up in a second
-  // kernel takes no atomics, and so gives the same bits on every run.
+  // Each block visits many rows, and leaves one row of sums for each weight. Adding those up in a second kernel
+  // takes no atomics, and so gives the same bits on every run.
   template <class T>
   static void launch_backward(const Call& call, Inputs& in, Tensor grad_y, const std::vector<Tensor>& gradients) {
-    const dim3 threads = threads_for_rows<T>(in.width);
-    const cudaStream_t stream = current_stream(in.y);
-    int device = 0, multiprocessors = 1;
-    cudaGetDevice(&device), cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-    const int64_t at_once = multiprocessors * std::max<int>(most_holding_threads / (threads.x * threads.y), 1);
-    const int64_t blocks = std::min<int64_t>(blocks_for(in.count, threads.y), weights ? at_once : INT32_MAX);
-    const int64_t teams = blocks * threads.y;
-    const Tensor sums = new_vector(in.y, sizeof(T) == 8 ? ScalarType::Double : ScalarType::Float, weights * teams * in.width);
-    if (blocks > 0) {
-      const auto rows = in.template held<T>();
-      const Rows<const T> incoming = rows_of<const T>(grad_y, in.y, in.y.dim() - 1);
-      row_backward_kernel<<<blocks, threads, 0, stream>>>(functions<T>(call), rows, incoming, elements<Wide<T>>(sums),
-                                                          rows.has_whole_packs() && lie_in_packs(incoming));
-    }
-    const dim3 block(32, power_of_two_for(teams / 4, 32));
-    for (int k = 0; k < weights; ++k) {
-      column_sums_kernel<<<blocks_for(in.width, block.x), block, 0, stream>>>(
-          elements<const Wide<T>>(sums) + k * teams * in.width, elements<T>(gradients[k]), teams, in.width, Divisor(1));
-    }
+    const auto rows = in.template held<T>();
+    const Matrix<T> incoming = matrix_of<T>(grad_y, in.y);
+    int multiprocessors = 1;
+    cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, std::max<int>(in.y.get_device_index(), 0));
+    with_holding<T>(in.width, rows.has_whole_packs() && incoming.lies_in_packs(), [&](auto holding, int across) {
+      using H = decltype(holding);
+      // An SM has the registers for most_holding_threads. Teams that wait at barriers do better in two blocks.
+      const int teams = most_holding_threads / across, in_sm = across > 32 && teams % 2 == 0 ? 2 : 1;
+      const dim3 threads(across > 32 ? most_holding_threads / teams / 32 * 32 : across, teams / in_sm);
+      const int64_t at_once = multiprocessors * in_sm;
+      const int64_t blocks = std::min<int64_t>(blocks_for(in.count, threads.y), weights ? at_once : INT32_MAX);
+      const Tensor sums = new_vector(in.y, wide_dtype(in.y), weights * blocks * in.width);
+      if (blocks > 0) {
+        row_backward_kernel<H::N, H::K><<<blocks, threads, 0, current_stream(in.y)>>>(
+            functions<T>(call), rows, incoming, elements<Wide<T>>(sums));
+      }
+      (launch_column_sums<T>(sums, gradients[K], blocks, 1, K * blocks * in.width), ...);
+    });
   }
 
   static std::string backward_schema() { return actlab::backward_schema(arguments_of<Map>); }
@@ -107,18 +123,8 @@ struct RowFormula<Map, Term, std::index_sequence<I...>, std::index_sequence<K...
 
 }  // namespace actlab
 
-#define ACTLAB_ROW_FUNCTION(Name, function, schema)                                                                   \
-  struct Name {                                                                                                       \
-    static constexpr const char* actlab_schema = schema;                                                              \
-    template <class Real> static void actlab_result(...);                                                             \
-    template <class Real, class... Arguments>                                                                         \
-    static auto actlab_result(Arguments... actlab_arguments) -> decltype(function<Real>(actlab_arguments...));        \
-    template <class Real, class... Arguments>                                                                         \
-    __device__ static Real actlab_call(Arguments... actlab_arguments) { return function<Real>(actlab_arguments...); } \
-  };
-
 #define ACTLAB_ROW_FORMULA(name, term, schema)                              \
-  ACTLAB_ROW_FUNCTION(name##_map, name, schema)                             \
-  ACTLAB_ROW_FUNCTION(name##_term, term, schema)                            \
+  ACTLAB_FUNCTION_AS(name##_map, name, schema)                              \
+  ACTLAB_FUNCTION_AS(name##_term, term, schema)                             \
   using name##_operators = actlab::RowFormula<name##_map, name##_term>;     \
   ACTLAB_REGISTER_BOTH_PASSES(rows, name, schema, name##_operators)
