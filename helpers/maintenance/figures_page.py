@@ -123,8 +123,8 @@ def _llama_headline(card: str) -> str:
     liger = f", and with Liger's {times['Liger']}" if "Liger" in times else ""
     return (
         f"A training step of [a Llama](docs/llama.md) takes {times['eager']}. With actlab's gate, norm and loss "
-        f"it takes {times['actlab']}{liger}.\nUnder `torch.compile` it takes {times['torch.compile']} without them, and "
-        f"{times['actlab and torch.compile']} with them."
+        f"it takes {times['actlab']}{liger}.\nUnder `torch.compile` it takes {times['torch.compile']} without them, "
+        f"and {times['actlab and torch.compile']} with them."
     )
 
 

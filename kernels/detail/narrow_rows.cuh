@@ -117,7 +117,7 @@ bool launch_on_narrow_rows(Formula formula, T* y, int64_t rows, int64_t width, c
   const int64_t bytes = sizeof...(x) * width * sizeof(T), tile_bytes = sizeof(T) == 2 || sizeof...(x) > 1 ? 16384 : 8192;
   const int most_rows = tile_bytes / bytes / N * N;
   if (width > 512 || most_rows == 0 || !(x.is_contiguous(width) && ...)) return false;
-  const int lanes = power_of_two_for(divide_up(bytes, 128), 128 / N), teams = 128 / lanes;
+  const int lanes = power_of_two_for(divide_up(bytes, 128), std::min(128 / N, 32)), teams = 128 / lanes;
   const int tile_rows = most_rows < teams ? most_rows : most_rows / teams * teams;
   tile_kernel<<<blocks_for(rows, tile_rows), dim3(lanes, teams), tile_rows * bytes, stream>>>(
       formula, y, rows, int(width), tile_rows, x.data...);

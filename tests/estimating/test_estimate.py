@@ -202,7 +202,8 @@ def test_declines_a_kernel(kernels, name, reason):
         (lambda x: [x.neg() for _ in range(1000)], "more than 200 kernels"),
     ],
 )
-def test_declines_a_function(function, reason):
+def test_declines_a_function(function, reason, monkeypatch):
+    monkeypatch.setattr("actlab.estimating.calls.MOST_PARTS", 200)
     with pytest.raises(Declined, match=reason):
         actlab.estimate(function, X)
 

@@ -95,8 +95,8 @@ def test_what_cannot_be_estimated_says_why(swish):
     contenders = {"wrong": torch.relu, "sorts": lambda x: swish(x) + 0 * x.sort()[0]}
     results = actlab.benchmark(contenders, "swish", sizes=[1024])
     assert not results.estimates and "its result is wrong" in results.notes[0] and "aten.sort" in results.notes[1]
-    with pytest.raises(RuntimeError, match="needs a GPU, since it cannot be estimated: it calls aten.mm"):
-        actlab.benchmark({}, lambda x: x @ x.T, example=(torch.ones(8, 8),))
+    with pytest.raises(RuntimeError, match="needs a GPU, since it cannot be estimated: it calls aten.sort"):
+        actlab.benchmark({}, lambda x: x.sort()[0], example=(torch.ones(8, 8),))
 
 
 def test_estimates_are_marked_everywhere(swish, tmp_path):

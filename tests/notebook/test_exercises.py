@@ -55,6 +55,13 @@ MISTAKES = {
     "11-row_max_kernel": ("    __syncthreads();\n", "", "they race"),
     "11-logsumexp_kernel": ("other_sum * expf(other_largest - new_largest)", "other_sum", "wanted"),
     "11-rms_norm_kernel": ("(of_warp[0] + of_warp[1])", "sum", "wanted"),
+    "12-weight_gradient_kernel": ("  if (column >= width) return;\n", "", "which has"),
+    "12-loss_gradient_kernel": ("labels[row]", "labels[0]", "wanted"),
+    "12-abs_norm": ("(1 + weight)", "weight", "wanted"),
+    "13-restore_kernel": ("i / 32", "i % 21", "wanted"),
+    "13-row_to_float8_kernel": ("fabsf(x[start + i])", "x[start + i]", "wanted"),
+    "14-squared_gate": ("positive * positive", "gate * gate", "wanted"),
+    "14-add_and_norm_kernel": ("total[i] * scale", "x[i] * scale", "wanted"),
 }
 
 

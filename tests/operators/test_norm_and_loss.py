@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import actlab
+import actlab.tasks
 from actlab import functional
 from actlab.common.errors import BuildError, KernelError
 from actlab.emulator.session import Session
@@ -181,6 +182,16 @@ def test_the_naive_kernels(device):
     assert_close(actlab.load("norm_and_loss").rms_norm_naive(x, weight), F.rms_norm(x, (300,), weight, 1e-6))
     losses = actlab.load("norm_and_loss").cross_entropy_naive(x, labels)
     assert_close(losses, F.cross_entropy(x, labels, reduction="none"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rms_norm", "cross_entropy", "swiglu_float8"])
+def test_each_is_a_task_whose_tuned_and_naive_kernels_are_right(name, device, monkeypatch):
+    monkeypatch.setenv("ACTLAB_DEVICE", device.type)
+    task = actlab.tasks.TASKS[name]
+    assert not actlab.check(task.operator, name).findings
+    assert actlab.check(getattr(actlab.load(task.file), f"{name}_naive"), name).ok
+    assert not actlab.check(lambda x, *rest: task.operator(x.flip(-1), *rest), name).ok
 
 
 @pytest.mark.slow

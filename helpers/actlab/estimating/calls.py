@@ -20,6 +20,7 @@ from ..emulator.runtime import Launch
 from ..emulator.session import Region, Sampling, Session
 from . import weights
 from .as_on_cuda import AsOnCuda, arithmetic_of
+from .indices import KnownIndices
 from .library import Arithmetic, Attention, Product
 
 MOST_LAUNCHES, MOST_PARTS = 1000, 10_000  # of kernels that were built here, and of all
@@ -165,7 +166,7 @@ class _WithoutComputing(TorchDispatchMode):
         super().__init__()
         self._session, self._placeholders, self._any_operator = session, placeholders, any_operator
         self.parts: list[KernelLaunch | TorchOperator] = []
-        self._launches = 0
+        self._launches, self._indices = 0, KnownIndices()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -174,6 +175,8 @@ class _WithoutComputing(TorchDispatchMode):
     def collect_launches(self) -> None:
         while self._session.calls:
             call = self._session.calls.pop(0)
+            for region in call.regions[: call.argument_count]:
+                self._indices.forget(region.start)
             for number, launch in enumerate(call.launches):
                 accesses = call.accesses[call.accesses["launch"] == number]
                 where = call.extension.project, call.regions, accesses, self._placeholders
@@ -204,9 +207,13 @@ class _WithoutComputing(TorchDispatchMode):
             return func(*args, **kwargs)
         if func.overloadpacket.__name__ in ("_reinterpret_tensor", "set_"):
             return func(*args, **kwargs)
+        self.collect_launches()
+        if torch.Tag.data_dependent_output in func.tags and self._indices.can_compute(func, (args, kwargs)):
+            return self._indices.compute(func, args, kwargs)
         if torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags:
             raise Declined(f"it needs a tensor's values, for {func.overloadpacket}, and an estimate computes none")
-        if not (is_one_kernel or self._any_operator):
+        is_of_indices = bool(_bytes_of(args)) and self._indices.can_compute(func, (args, kwargs))
+        if not (is_one_kernel or is_of_indices or self._any_operator):
             raise Declined(
                 f"it calls {func.overloadpacket}, and library calls are outside the model: bytes do not tell their time"
             )
@@ -224,6 +231,11 @@ class _WithoutComputing(TorchDispatchMode):
         shapes = func(*on_meta(args), **on_meta(kwargs) | placed)
         if func._schema.is_mutable:
             result = kwargs.get("out", args[0])
+            for one in (one for one in tree_leaves(result) if isinstance(one, Tensor)):
+                self._indices.forget(one.data_ptr())
+        elif func.overloadpacket not in ALLOCATORS and self._indices.can_compute(func, (args, kwargs), shapes):
+            real = self._indices.compute(func, args, kwargs)
+            self._indices.keep(result := self._placeholders.replace(real, is_given=False), real)
         else:
             result = self._placeholders.replace(shapes, is_given=False)
         if func.overloadpacket not in ALLOCATORS and any(_bytes_of(result).values()):

@@ -172,7 +172,9 @@ def _ignored(runner: Runner, failure: Failure, numbers: Numbers) -> str | None:
         one = known.get(name)
         if one and (one.is_labels or (one.kind is Kind.NUMBER and type(one.example) is not float)):
             continue
-        expressions = {**case.expressions, name: f"({case.expressions[name]}) * -0.5"}
+        is_float8 = one and one.dtype.itemsize == 1  # on which PyTorch does no arithmetic
+        scaled = f".float().mul(-0.5).to({one.dtype})" if one and is_float8 else " * -0.5"
+        expressions = {**case.expressions, name: f"({case.expressions[name]}){scaled}"}
         changed = dataclasses.replace(case, expressions=expressions)
         try:
             wanted = runner.expected(runner.arguments(changed), failure.derived).wanted[numbers.place]
