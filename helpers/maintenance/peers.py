@@ -123,7 +123,7 @@ def _mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _softmaxes() -> Iterator[Case]:
     task = tasks.TASKS["softmax"]
-    for width in sorted({8, 32, 128, 197, 1025, 262144, *task.row_widths}):
+    for width in sorted({8, 32, 40, 128, 197, 1025, 262144, *task.row_widths}):
         shapes = [(min(_ELEMENTS // min(width, 1024), 3 * _ELEMENTS // width), width)]
         parts = ("forward", "backward")[: 1 + (width > 256)]
         yield Case(f"width {width:,}", task.reference, functional.softmax, _liger("softmax"), shapes, parts)
@@ -185,7 +185,7 @@ def measure(case: Case, part: str, dtype: torch.dtype) -> dict[str, float]:
 
 def _require_right(case: Case, part: str, inputs: Sequence[Tensor], grad_y: Tensor) -> None:
     def last_rows(one: Tensor, dtype: torch.dtype) -> Tensor:
-        own = one[-64:] if one.shape[:1] == inputs[0].shape[:1] else one
+        own = one[-128:] if one.dim() > 1 or not one.is_floating_point() else one
         return own.to(dtype) if own.is_floating_point() else own
 
     got, wanted = (

@@ -105,9 +105,9 @@ template <class Formula, class T, class... Inputs>
 bool launch_on_narrow_rows(Formula formula, T* y, int64_t rows, int64_t width, cudaStream_t stream, Inputs... x) {
   constexpr int N = pack_size<T>;
   if (const int64_t packs = width / N; packs <= 64 && width % N == 0 && (x.lies_in_packs() && ...)) {
-    // Two lanes fill a sector. A third pack costs registers, and pays where it halves the lanes.
+    // Two lanes fill a sector. A third pack costs registers, and pays where it halves 8 lanes or more.
     const int with_two = power_of_two_for(divide_up(packs, 2), 32), with_three = power_of_two_for(divide_up(packs, 3), 32);
-    const int lanes = std::max(with_three, 1 + (packs > 1));
+    const int lanes = with_three >= 4 ? with_three : std::max(with_two, 1 + (packs > 1));
     const dim3 blocks(blocks_for(rows, 128 / lanes)), threads(lanes, 128 / lanes);
     if (lanes < with_two) narrow_row_kernel<3><<<blocks, threads, 0, stream>>>(formula, y, rows, int(width), x...);
     else narrow_row_kernel<2><<<blocks, threads, 0, stream>>>(formula, y, rows, int(width), x...);

@@ -115,7 +115,7 @@ def evaluate(library, device):
 
 def differences(expression, got, wanted, values):
     # The last bits of a function that CUDA does not round correctly are a stated limit of the emulator.
-    is_approximate = re.search("exp|log|tanh|erf|rsqrt|normcdf|pow|fdivide|hypot", expression)
+    is_approximate = re.search("exp|log|tanh|erf|rsqrt|normcdf|pow|fdivide|hypot|sinpi", expression)
     margins = {"rel": 1e-5, "abs": 1e-37} if is_approximate else {"rel": 0, "abs": 0}
     triples = zip(values, got, wanted, strict=True)
     return {v: (a, b) for v, a, b in triples if a != pytest.approx(b, nan_ok=True, **margins)}

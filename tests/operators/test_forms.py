@@ -212,7 +212,7 @@ def test_learned_scalars_and_rows_are_summed_in_the_kernel(device, dtype, extent
         for own, exact in zip(got, wanted, strict=True):
             allowed = max(torch.finfo(dtype).eps, 2e-5)
             assert own.dtype == dtype
-            assert_close(own.double(), exact, rtol=allowed, atol=allowed * float(exact.abs().max() + 1))
+            assert_close(own.double(), exact, rtol=allowed, atol=allowed * (exact.abs().max().item() + 1))
 
 
 @pytest.mark.slow

@@ -15,7 +15,12 @@ from .library import Arithmetic, Attention, Loop, Product
 
 Count = Callable[..., None]  # takes a kernel's name, what it reads, what it writes, and any arithmetic
 
-_WITHOUT_VECTORS = 0.6  # cycles for an element of a view, a broadcast or a mix of dtypes
+# A multiprocessor's cycles for each element, from profiles of the models among the trials.
+_WITHOUT_VECTORS = 0.85  # in a view or a broadcast
+_IN_A_CONVERSION = 0.7
+_IN_KERNELS = {"cat": 1.15, "native_layer_norm": 0.75, "native_layer_norm_backward": 2.3}
+_IN_RMS_NORM = 0.6
+_WIDEST_KEPT_ROW = 48 * 1024  # bytes; softmax's kernels read a wider one again for each of their passes
 
 
 def arithmetic_of(operator: torch._ops.OpOverload, args: Any, result: Any) -> Arithmetic | None:
@@ -25,10 +30,23 @@ def arithmetic_of(operator: torch._ops.OpOverload, args: Any, result: Any) -> Ar
         is_aligned = all(max(one.stride()[-2:]) * one.element_size() % 16 == 0 for one in (a, b, result))
         allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
         return Product(math.prod(a.shape[:-2]), a.shape[-2], b.shape[-1], a.shape[-1], a.dtype, is_aligned, allows_tf32)
-    if isinstance(result, Tensor) and (torch.Tag.pointwise in operator.tags or name in ("copy_", "_to_copy", "cat")):
-        layouts = {(one.dtype, one.shape, one.stride()) for one in (*tensors, result) if one.dim()}
-        return Loop(result.numel(), _WITHOUT_VECTORS) if len(layouts) > 1 else None
+    if name in _IN_KERNELS:
+        return Loop(tree_leaves(result)[0].numel(), _IN_KERNELS[name])
+    if isinstance(result, Tensor) and (torch.Tag.pointwise in operator.tags or name in ("copy_", "_to_copy", "clone")):
+        whole = [one for one in (*tensors, result) if one.dim()]
+        if len({(one.shape, one.stride()) for one in whole}) > 1:
+            return Loop(result.numel(), _WITHOUT_VECTORS)
+        return Loop(result.numel(), _IN_A_CONVERSION) if len({one.dtype for one in whole} - {torch.bool}) > 1 else None
     return None
+
+
+def bytes_read_again(operator: torch._ops.OpOverload, args: Any) -> int:
+    name = operator.overloadpacket.__name__
+    if "softmax" not in name or not (x := args[0]).dim():
+        return 0
+    is_backward = "backward" in name
+    is_wide = x.shape[args[2 if is_backward else 1]] * x.element_size() > _WIDEST_KEPT_ROW
+    return is_wide * (1 if is_backward else 2) * x.nbytes
 
 
 class AsOnCuda(TorchFunctionMode):
@@ -71,7 +89,7 @@ class _FusedNorm(torch.autograd.Function):
     def forward(ctx: Any, count: Count, x: Tensor, weight: Tensor | None) -> Tensor:
         ctx.count, y = count, torch.empty_like(x)
         ctx.save_for_backward(x, weight)
-        count("_fused_rms_norm", [x, weight], y)
+        count("_fused_rms_norm", [x, weight], y, Loop(x.numel(), _IN_RMS_NORM))
         return y
 
     @staticmethod
@@ -81,7 +99,7 @@ class _FusedNorm(torch.autograd.Function):
         needed = zip((x, weight), ctx.needs_input_grad[1:], strict=True)
         gradients = [torch.empty_like(one) if is_needed else None for one, is_needed in needed]
         for gradient in (one for one in gradients if one is not None):
-            ctx.count("_fused_rms_norm_backward", [grad_y, x], gradient)
+            ctx.count("_fused_rms_norm_backward", [grad_y, x], gradient, Loop(x.numel(), _IN_RMS_NORM))
         return None, *gradients
 
 

@@ -19,7 +19,7 @@ from ..emulator.redzones import ALLOCATORS, call_kernel, span
 from ..emulator.runtime import Launch
 from ..emulator.session import Region, Sampling, Session
 from . import weights
-from .as_on_cuda import AsOnCuda, arithmetic_of
+from .as_on_cuda import AsOnCuda, arithmetic_of, bytes_read_again
 from .indices import KnownIndices
 from .library import Arithmetic, Attention, Product
 
@@ -69,7 +69,7 @@ class TorchOperator:
     name: str
     read: dict[Placeholder, int]  # bytes
     written: dict[Placeholder, int]
-    skipped_bytes: int  # between the elements of views with gaps, which are fetched all the same
+    skipped_bytes: int  # fetched in vain: between the elements of a view with gaps, or for a second time
     arithmetic: Arithmetic | None = None
 
 
@@ -182,9 +182,11 @@ class _WithoutComputing(TorchDispatchMode):
                 where = call.extension.project, call.regions, accesses, self._placeholders
                 self._add(KernelLaunch(launch, *where, call.operator, call.argument_count))
 
-    def count_kernel(self, name: str, read: Any, written: Any, arithmetic: Arithmetic | None = None) -> None:
+    def count_kernel(
+        self, name: str, read: Any, written: Any, arithmetic: Arithmetic | None = None, again: int = 0
+    ) -> None:
         self.collect_launches()
-        skipped = sum(_skipped_bytes(one) for one in tree_leaves(read) if isinstance(one, Tensor))
+        skipped = again + sum(_skipped_bytes(one) for one in tree_leaves(read) if isinstance(one, Tensor))
         self._add(TorchOperator(name, _bytes_of(read), _bytes_of(written), skipped, arithmetic))
 
     def _add(self, part: KernelLaunch | TorchOperator) -> None:
@@ -244,7 +246,7 @@ class _WithoutComputing(TorchDispatchMode):
             read = [args[is_only_written:], {key: value for key, value in kwargs.items() if key != "out"}]
             if name in _READ_IN_PART:
                 read = [result] * (name == "embedding")
-            self.count_kernel(name, read, result, arithmetic_of(func, args, result))
+            self.count_kernel(name, read, result, arithmetic_of(func, args, result), bytes_read_again(func, args))
         return result
 
 

@@ -9,7 +9,7 @@ from ..common.files import write_atomically
 from ..common.plain_data import optional, parse
 
 _TENSOR_OPERATIONS = {75: 1024, 80: 2048, 90: 4096}  # by compute capability; GeForce cards have 512
-_OF_TENSOR_PEAK, _OF_FLOAT32_PEAK, _ATTENTION_OF_PRODUCT = 0.72, 0.8, 0.9  # as on the measured cards
+_OF_TENSOR_PEAK, _OF_FLOAT32_PEAK, _ATTENTION_OF_PRODUCT = 0.74, 0.85, 0.77  # as on the measured cards
 
 
 @dataclass(frozen=True)

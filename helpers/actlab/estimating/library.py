@@ -10,7 +10,7 @@ from .cards import Card
 _NARROW = (torch.float16, torch.bfloat16)
 _TILES = {(128, 256): 1.0, (128, 128): 0.9, (64, 64): 0.55}  # cuBLAS's usual ones, and their share of the best rate
 _RAMP = 128  # a tile's start and end take as long as so many more terms would
-_UNALIGNED = 0.25  # of the rate is left where a matrix's rows do not start on 16-byte boundaries
+_UNALIGNED = 0.17  # of the rate is left where a matrix's rows do not start on 16-byte boundaries
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class Attention:
 
     def ns(self, card: Card) -> float:
         keys = (min(self.keys, self.queries) / 2 if self.is_causal else self.keys) + 256
-        operations = (10 if self.is_backward else 4) * self.heads * self.queries * keys * (self.head_size + 32)
+        operations = (10.7 if self.is_backward else 3.3) * self.heads * self.queries * keys * (self.head_size + 32)
         rates = card.known_rates
         is_fast = self.dtype == torch.float16 or (self.dtype in _NARROW and card.sizes.capability >= 80)
-        tflops = rates.attention_tflops * (0.6 if self.is_masked else 1) if is_fast else 0.8 * rates.float32_tflops
+        tflops = rates.attention_tflops * (0.6 if self.is_masked else 1) if is_fast else 1.1 * rates.float32_tflops
         return operations / tflops / 1e3
 
 
