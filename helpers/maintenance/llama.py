@@ -87,6 +87,9 @@ def record_llama() -> None:
     models = {"eager": eager, "actlab": swapped(eager)}
     models |= {"Liger": _with_liger(eager)} if importlib.util.find_spec("liger_kernel") else {}
     models |= {"torch.compile": _compiled(copy.deepcopy(eager)), "actlab and torch.compile": _compiled(swapped(eager))}
+    only_the_loss = copy.deepcopy(eager)
+    only_the_loss.loss_function = models["actlab"].loss_function
+    models["actlab's loss alone and torch.compile"] = _compiled(only_the_loss)
     calls = {name: functools.partial(step, model, tokens) for name, model in models.items()}
     losses = {name: float(call()) for name, call in calls.items()}
     weights = sum(one.nbytes for one in eager.parameters())

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import actlab
 from actlab import functional, tasks
+from actlab.checking.agreement import USUAL, Expected
 from actlab.checking.check import check_on
 from actlab.compiler import nvcc_check
 from actlab.emulator.session import Session
@@ -105,6 +106,21 @@ def test_a_nan_spoils_its_own_group_as_in_pytorch_and_float8_takes_nothing(devic
     values, scales = functional.swiglu_float8(gate, gate, 8)
     assert values.float().isnan().tolist() == [[True] * 8, [False] * 8] and scales.isnan().tolist() == [[True], [False]]
     assert [one.shape for one in functional.swiglu_float8(gate[:0], gate[:0])] == [(0, 8), (0, 1)]
+
+
+@pytest.mark.parametrize("rows", [1, 64])
+def test_a_float8_tie_may_round_either_way_and_nothing_else_may(rows):
+    x = torch.linspace(1, 2, 128).repeat(rows, 1)
+    x[:, :2] = torch.tensor([448.0, 17.0])  # between 16 and 18, whatever all are multiplied by
+    x[1:, 1] = 16
+    expected = Expected(quantized, [x])
+
+    def is_wrong(column, value):
+        values, scales = quantized(x)
+        values[0, column] = value
+        return any(bad.any() for bad in expected.differences([values, scales], USUAL))
+
+    assert not is_wrong(1, 18) and is_wrong(1, 20) and is_wrong(5, -1)
 
 
 @pytest.mark.gpu

@@ -162,6 +162,8 @@ class Expected:
             scale = (scales[place] if scales else 0.0) or scale_of(wanted)
             kept_in = dtype if dtype and own.is_floating_point() and dtype.itemsize < own.element_size() else own.dtype
             bad = differs(one, wanted, tolerance, scale, kept_in)
+            if comparable(own) is not own and scaled.are_rare_ties(one, own, bad):
+                bad = torch.zeros_like(bad)
             if bad.any():  # the rest takes many calls of the reference
                 self._require_repeatable()
                 self.has_excused_a_tie |= bool((bad & self._noise[place].isinf()).any())
@@ -193,12 +195,17 @@ class Expected:
         rescaled = [self._changed(self._scaling(size)) for size in (_NUDGE, -_NUDGE)]
         for place in (place for place, own in enumerate(self.own) if comparable(own) is not own):
             # A float8 is its neighbour's eighth apart, and may be that only where it was rounded from near the middle.
-            for results in filter(None, (self._changed(self._scaling(size)) for size in (USUAL_ERROR, -USUAL_ERROR))):
+            # Scaling alone does not move a value against its group's largest.
+            sizes = (USUAL_ERROR, -USUAL_ERROR)
+            changes = [*map(self._scaling, sizes), *(self._nudging(seed, size) for seed in (0, 1) for size in sizes)]
+            for results in filter(None, map(self._changed, changes)):
                 noise[place] = noise[place].maximum(_distance(results[place], self.wanted[place]))
         for seed in range(3):
             up, down = (self._changed(self._nudging(seed, size)) for size in (_NUDGE, -_NUDGE))
             for place, wanted in enumerate(self.wanted) if up and down else ():
                 assert up and down
+                if comparable(self.own[place]) is not self.own[place]:
+                    continue  # a float8's jump to its neighbour is no tie between inputs
                 effects = _distance(up[place], wanted), _distance(down[place], wanted)
                 of_scaling = sum(_distance(results[place], wanted) for results in rescaled if results)
                 ties = self._ties(wanted, torch.minimum(*effects), torch.maximum(*effects), of_scaling)

@@ -14,6 +14,14 @@ def is_values_and_scales(results: Sequence[Tensor]) -> bool:
     return values.element_size() == 1 < scales.element_size() and values.shape[:-1] == scales.shape[:-1]
 
 
+def are_rare_ties(got: Tensor, wanted: Tensor, differs: Tensor) -> bool:
+    """Of float8 values. An error of 1e-4 before rounding turns one in 500 into its neighbour."""
+    if got.dtype != wanted.dtype or differs.sum() > differs.numel() // 1000:
+        return False
+    own, other = (one.view(torch.uint8)[differs].int() for one in (got, wanted))
+    return bool(((own - other).abs() <= 1).all() and got.float()[differs].isfinite().all())
+
+
 def still_wrong(got: Sequence[Tensor], wanted: Sequence[Tensor], masks: Sequence[Tensor]) -> list[Tensor]:
     """`masks`, without the groups whose scale differs but whose products are as good."""
     bad_values, other_scale = (mask.expand(one.shape) for mask, one in zip(masks, got, strict=True))

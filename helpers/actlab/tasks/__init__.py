@@ -22,7 +22,6 @@ _ONE_TENSOR = Signature()
 _GATE = Signature((Argument("gate"), Argument("up")))
 _ROWS = functools.partial(Signature, structure=Structure.ROW_WISE, ranks=(2, 1, 3, 4))
 _LABELS = Argument("labels", Kind.PER_ROW, torch.int64, torch.tensor([0, 2, 1, 2, 0]))
-_AS_WIDE_AS_A_MODEL = (196608, 8192)  # with as many elements as FULL_SHAPE
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ TASKS = {
             packaged.rms_norm,
             _ROWS((Argument("x"), Argument("weight", Kind.ROW))),
             shared_file="norm_and_loss",
-            full_shape=_AS_WIDE_AS_A_MODEL,
+            full_shape=(196608, 8192),
             row_widths=(128, 512, 2048, 4096, 8192, 16384),
         ),
         Task(
@@ -148,7 +147,7 @@ TASKS = {
             _ROWS(_GATE.arguments, results=2, width_step=128, least_width=128),
             shared_file="gated",
             form="float8",
-            full_shape=_AS_WIDE_AS_A_MODEL,
+            full_shape=(32768, 14336),
             row_widths=(1024, 4096, 14336),
             is_one_operator=False,
             has_gradient=False,
