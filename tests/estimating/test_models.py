@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import actlab
 from actlab.estimating import card_choice
@@ -63,6 +64,58 @@ def test_a_branch_on_positions_is_followed_and_one_on_data_is_declined():
     for condition in (lambda x: x.long().sum() > 0, lambda x: torch.arange(64).copy_(x).sum() > 0):
         with pytest.raises(RuntimeError, match="needs a tensor's values"):
             actlab.estimate(doubled_if(condition), x)
+
+
+def test_what_a_module_caches_is_put_back():
+    class Caching(torch.nn.Linear):
+        table = None
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = torch.arange(64.0).cos()
+                self.register_buffer("kept", self.table + 1)
+            return super().forward(x) * self.table
+
+    module = Caching(64, 64)
+    actlab.estimate(lambda: module(torch.ones(8, 64)).sum().backward())
+    assert module.table is None and not hasattr(module, "kept") and module(torch.ones(8, 64)).any()
+
+
+@pytest.mark.parametrize("where", ["cpu", "meta"])
+@pytest.mark.parametrize("use", [lambda w: w @ w.T, actlab.functional.swish], ids=["product", "ours"])
+def test_a_weight_outside_any_module_gets_no_gradient(where, use):
+    weight = torch.nn.Parameter(torch.randn(64, 64, device=where))
+    forward, step = (
+        actlab.estimate(call) for call in (lambda: use(weight).sum(), lambda: use(weight).sum().backward())
+    )
+    assert len(step.parts) > len(forward.parts) + 1 and weight.grad is None
+
+
+def test_an_optimizer_is_declined_and_left_as_it_was():
+    module = torch.nn.Linear(8, 8)
+    module(torch.ones(8)).sum().backward()
+    optimizer = torch.optim.SGD(module.parameters(), 0.1, momentum=0.9)
+    with pytest.raises(RuntimeError, match=r"it calls SGD\.step"):
+        actlab.estimate(lambda: (optimizer.zero_grad(), module(torch.ones(8)).sum().backward(), optimizer.step()))
+    assert not optimizer.state and module.bias.grad.tolist() == [1] * 8
+    with pytest.raises(RuntimeError, match="LazyLinear has no weights yet"):
+        actlab.estimate(torch.nn.LazyLinear(4), torch.ones(8))
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_pytorchs_own_layer_has_fused_kernels_also_when_it_is_computed_again(is_reentrant):
+    layer = torch.nn.TransformerEncoderLayer(64, 4, batch_first=True, device="meta")
+    model, x = torch.nn.Sequential(layer, torch.nn.RMSNorm(64, device="meta")), torch.empty(2, 16, 64, device="meta")
+    plain = actlab.estimate(lambda: model(x).sum().backward())
+    again = actlab.estimate(
+        lambda x: checkpoint(model, x, use_reentrant=is_reentrant).sum().backward(), x.requires_grad_()
+    )
+    assert [launches(one, "attention") for one in (plain, again)] == [2, 3]
+    assert [launches(one, "PyTorch's native_dropout") for one in (plain, again)] == [3, 6]
+    with torch.inference_mode():
+        assert launches(actlab.estimate(model.eval(), x.detach()), "attention") == 1
+    real = torch.ones(1, 1, 2, 4)
+    assert F.scaled_dot_product_attention(real, real, real).equal(real)
 
 
 def product_ms(dtype, columns=4096, **options):

@@ -129,6 +129,9 @@ def test_the_usual_mistake_fails(one, without_nvcc):
         ("11-rms_norm_kernel", " + 1e-6f", "", "the same at both scales"),
         ("11-rms_norm_kernel", "% 32 == 0)", "== 0)", "shared memory that no thread has written"),
         ("11-rms_norm_kernel", "float sum = 0;", "float sum = 0; if (threadIdx.x >= width) return;", "shuffle"),
+        ("12-loss_gradient_kernel", "i] - log_sums[row])", "i]) / expf(log_sums[row])", "is nan"),
+        ("13-row_to_float8_kernel", "fmaxf(largest / 448, 1e-30f)", "largest / 448", "wanted"),
+        ("14-add_and_norm_kernel", " + 1e-6f", "", "wanted"),
         ("11-logsumexp_kernel", "largest + logf(sum)", "logf(sum * expf(largest))", "overflows"),
     ],
 )

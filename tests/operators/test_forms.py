@@ -123,6 +123,14 @@ def test_a_float8_tie_may_round_either_way_and_nothing_else_may(rows):
     assert not is_wrong(1, 18) and is_wrong(1, 20) and is_wrong(5, -1)
 
 
+@pytest.mark.parametrize("largest", [240, 440])
+def test_another_scale_is_right_at_any_size_if_its_values_fit(largest):
+    x = 4 * torch.arange(1.0, 2**19 + 1).sin().view(-1, 128)
+    expected, (values, scales) = Expected(quantized, [x]), quantized(x, largest=largest)
+    assert not expected.differences([values, scales], USUAL)[0].any()
+    assert expected.differences([values, scales * 1.03], USUAL)[0].any()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("group", [128, None])
 def test_scaled_mm_takes_the_layout(group):

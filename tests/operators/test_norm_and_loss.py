@@ -113,6 +113,8 @@ def test_a_row_formula_without_weights_and_one_that_forgets_the_mean(without_nvc
     assert report.ok and not report.unjudged
     with pytest.raises(BuildError, match="centred one of those and then the mean"):
         build_cell(text.replace("Real x, Real mean) { return x - mean", "Real x) { return x"))
+    with pytest.raises(BuildError, match="itself must be .* function of all the schema's arguments"):
+        build_cell(text.replace("Tensor x", "Tensor x, Tensor weight").replace("Real mean", "Real weight, Real mean"))
 
 
 @each_dtype

@@ -97,6 +97,11 @@ def test_only_the_code_that_was_timed_gets_its_curve(kernels):
     ]
 
 
+def test_a_files_operator_gets_the_training_curve_of_the_packaged_one(without_gpu):
+    results = actlab.benchmark({"tuned": actlab.load("norm_and_loss").rms_norm}, "rms_norm", workload="training")
+    assert "tuned" in results.largest("training") and not results.estimates
+
+
 @pytest.mark.slow
 def test_settings_and_classes_are_told_apart(without_gpu):
     naive = actlab.load("leaky_relu").leaky_relu_naive

@@ -41,6 +41,7 @@ def still_wrong(got: Sequence[Tensor], wanted: Sequence[Tensor], masks: Sequence
     is_as_good = other_scale & ((ours - theirs).abs() <= allowed).all(-1)
     # Roundings go both ways, and a scale that does not fit its values moves all of them one way.
     ours, theirs = (one[is_as_good] / smallest_step[is_as_good].clamp(min=1e-300) for one in (ours, theirs))
-    if ((ours - theirs) * theirs).sum().abs() > 2 * limits.eps * theirs.square().norm():
+    by_chance, by_uneven_values = 2 * theirs.square().norm(), theirs.square().sum() / 16
+    if ((ours - theirs) * (ours + theirs) / 2).sum().abs() > limits.eps * (by_chance + by_uneven_values):
         return list(masks)
     return [bad_values & ~is_as_good.repeat_interleave(length, -1)[..., :width], other_scale & ~is_as_good]

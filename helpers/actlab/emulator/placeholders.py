@@ -42,6 +42,7 @@ class Placeholders:
     def __init__(self, length: int) -> None:
         self._length = length
         self._made: dict[int, tuple[Any, Tensor]] = {}  # by the original's storage, which is kept alive
+        self._trained: dict[int, tuple[Tensor, Tensor]] = {}  # one for each tensor that collects a gradient, by its id
         self.allocated: set[Placeholder] = set()  # by the function that is sampled, and not given to it
 
     @property
@@ -72,7 +73,8 @@ class Placeholders:
             self.allocated |= set() if is_given else {placeholder}
             vars(memory.untyped_storage())["_placeholder"] = placeholder
             self._made[id(storage)] = storage, memory
-        return _viewing(self._made[id(storage)][1].untyped_storage(), tensor).requires_grad_(tensor.requires_grad)
+        own = _viewing(self._made[id(storage)][1].untyped_storage(), tensor).requires_grad_(tensor.requires_grad)
+        return self._trained.setdefault(id(tensor), (tensor, own))[1] if tensor.requires_grad else own
 
 
 def _viewing(storage: torch.UntypedStorage, like: Tensor) -> Tensor:

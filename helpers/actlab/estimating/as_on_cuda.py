@@ -1,14 +1,15 @@
 """Placeholders lie on the CPU, where PyTorch takes apart some functions that are one kernel on a GPU."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .library import Arithmetic, Attention, Loop, Product
@@ -21,6 +22,8 @@ _IN_A_CONVERSION = 0.7
 _IN_KERNELS = {"cat": 1.15, "native_layer_norm": 0.75, "native_layer_norm_backward": 2.3}
 _IN_RMS_NORM = 0.6
 _WIDEST_KEPT_ROW = 48 * 1024  # bytes; softmax's kernels read a wider one again for each of their passes
+
+_one_at_a_time = threading.RLock()  # the dispatcher takes one replacement for an operator
 
 
 def arithmetic_of(operator: torch._ops.OpOverload, args: Any, result: Any) -> Arithmetic | None:
@@ -49,15 +52,31 @@ def bytes_read_again(operator: torch._ops.OpOverload, args: Any) -> int:
     return is_wide * (1 if is_backward else 2) * x.nbytes
 
 
-class AsOnCuda(TorchFunctionMode):
-    def __init__(self, count: Count) -> None:
-        super().__init__()
-        self._count = count
-        self._own: dict[Any, Any] = dict.fromkeys([F.rms_norm, torch.rms_norm], self._rms_norm)
-        self._own |= {F.dropout: _dropout, F.scaled_dot_product_attention: self._attention}
+class AsOnCuda:
+    """What takes the place of those functions."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._own.get(func, func)(*args, **kwargs or {})
+    def __init__(self, count: Count) -> None:
+        self._count, aten = count, torch.ops.aten
+        self.functions: dict[torch._ops.OpOverload, Callable[..., Tensor]] = {
+            aten.rms_norm.default: self._rms_norm,
+            aten.dropout.default: _dropout,
+            aten.scaled_dot_product_attention.default: self._attention,
+        }
+
+    @contextlib.contextmanager
+    def in_the_dispatcher(self) -> Iterator[None]:
+        """Only there are the calls seen that PyTorch's own Python makes, or that backward makes again."""
+        thread = threading.get_ident()
+
+        def call(operator: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Tensor:
+            return (self.functions[operator] if threading.get_ident() == thread else operator.decompose)(
+                *args, **kwargs
+            )
+
+        with _one_at_a_time, torch.library._scoped_library("aten", "IMPL") as library:
+            for operator in self.functions:
+                library.impl(operator, functools.partial(call, operator), "AutogradCPU")
+            yield
 
     def _attention(
         self,
@@ -75,13 +94,14 @@ class AsOnCuda(TorchFunctionMode):
 
     def _rms_norm(self, input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: Any = None) -> Tensor:
         if weight is not None and weight.dtype != input.dtype:  # which a GPU takes apart too
-            return torch.rms_norm(input, normalized_shape, weight, eps)
+            return torch.ops.aten.rms_norm.default.decompose(input, normalized_shape, weight, eps)
         return _FusedNorm.apply(self._count, input.contiguous(), weight)
 
 
-def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    is_fused = training and 0 < p < 1 and not inplace
-    return torch.native_dropout(input, p, True)[0] if is_fused else F.dropout(input, p, training, inplace)
+def _dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    if train and 0 < p < 1:
+        return torch.native_dropout(input, p, True)[0]
+    return torch.ops.aten.dropout.default.decompose(input, p, train)
 
 
 class _FusedNorm(torch.autograd.Function):
@@ -115,9 +135,7 @@ class _FusedAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, work = (
-            list(map(torch.empty_like, ctx.saved_tensors)),
-            dataclasses.replace(ctx.work, is_backward=True),
-        )
-        ctx.count("attention_backward", [grad_y, ctx.saved_tensors], gradients, work)
+        inputs, work = ctx.saved_tensors, dataclasses.replace(ctx.work, is_backward=True)
+        gradients = list(map(torch.empty_like, inputs))
+        ctx.count("attention_backward", [grad_y, inputs], gradients, work)
         return None, None, *gradients

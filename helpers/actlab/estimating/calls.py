@@ -113,7 +113,7 @@ def call_on_placeholders(
             weights.on_placeholders(placeholders, [function, *tree_leaves((args, kwargs))]),
             session,
             mode,
-            AsOnCuda(mode.count_kernel),
+            mode.as_on_cuda.in_the_dispatcher(),
             triton_kernels.launches_go_to(_decline_triton),
         ):
             results = function(*args, **kwargs)
@@ -167,6 +167,7 @@ class _WithoutComputing(TorchDispatchMode):
         self._session, self._placeholders, self._any_operator = session, placeholders, any_operator
         self.parts: list[KernelLaunch | TorchOperator] = []
         self._launches, self._indices = 0, KnownIndices()
+        self.as_on_cuda = AsOnCuda(self.count_kernel)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -200,6 +201,9 @@ class _WithoutComputing(TorchDispatchMode):
         args, kwargs = self._placeholders.replace((args, kwargs or {}))
         if func.namespace not in ("aten", "prim", "prims", "profiler"):
             return self._run_extension(func, args, kwargs)
+        if fused := self.as_on_cuda.functions.get(func):  # which gets this far in inference mode
+            with self:
+                return fused(*args, **kwargs)
         is_one_kernel = func.overloadpacket in ALLOCATORS or _passes_once(func)
         if not is_one_kernel or func.is_view:
             with self:

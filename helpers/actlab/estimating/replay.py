@@ -74,9 +74,10 @@ class Replay:
         reasons = {}
         for name, contender in contenders.items():
             identity = identify(contender, self._task)
-            own = [
-                dataclasses.replace(one, contender=name) for one in rows if identity and one.origin == identity.origin
-            ]
+            # A file's operator is also the packaged one of its name.
+            origins = [identity.origin, f"actlab::{identity.origin}"] if identity else []
+            origin = next((each for each in origins if any(one.origin == each for one in rows)), None)
+            own = [dataclasses.replace(one, contender=name) for one in rows if origin and one.origin == origin]
             is_unchanged = self._run and identity and identity.was_timed_in(self._run.provenance.kernels)
             if is_unchanged and (len(own) > 1 or (own and not as_asked)):
                 self._replay(own, shapes, kept)

@@ -102,6 +102,8 @@ class Operator(CustomOpDef):
             raise
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if session := current_session():  # before autograd notes where their gradients go
+            args, kwargs = session.arguments(args, kwargs)
         x: Any = args[0] if args else kwargs.get(self._arguments[0].name) if self._arguments else None
         if self._takes_a_tensor and not torch.overrides.is_tensor_like(x):
             raise TypeError(

@@ -95,7 +95,9 @@ def maybe_unset(project: Project, log: str, kernels: Sequence[str]) -> Iterator[
 
 def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterator[str]:
     """What the faulty line itself suggests, for mistakes that a compiler explains badly."""
-    for source, (file, number) in itertools.product(project.all_sources, places[:1]):
+    # A declaration's mistake is found in a header, and the line to mend is the last one.
+    chosen = places[-1:] if "does not fit its schema" in first_error(log) else places[:1]
+    for source, (file, number) in itertools.product(project.all_sources, chosen):
         lines = code_only(source.files.get(file, "")).split("\n")[:number]
         if len(lines) < number:
             continue
@@ -104,7 +106,7 @@ def _hints(project: Project, log: str, places: list[tuple[str, int]]) -> Iterato
             yield f"{formula[1]} must be a `template <class Real> __device__` function of the schema's arguments."
         if row := re.match(r"\s*ACTLAB_ROW_FORMULA\s*\(\s*(\w+)\s*,\s*(\w+)", lines[-1]):
             yield (
-                f"{row[2]} must be a `template <class Real> __device__` function of the schema's arguments, and "
+                f"{row[2]} must be a `template <class Real> __device__` function of all the schema's arguments, and "
                 f"{row[1]} one of those and then the mean."
                 if any(file.endswith("row_formula.cuh") for file in source.files)
                 else 'ACTLAB_ROW_FORMULA needs the line #include "rows.cuh"'

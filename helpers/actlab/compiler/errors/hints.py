@@ -12,6 +12,11 @@ _SLIPS = [
         r"^(?!.*clamp)",
         "min and max need two numbers of one type: beside a float, write 0.0f for 0.",
     ),
+    (
+        r"__nv_fp8_",
+        "__nv_fp8_.*(undefined|not declared|not name a type|not been declared)",
+        "Add the line #include <cuda_fp8.h>.",
+    ),
     (r"#", "directive|stray|unrecognized token|'#'", "In C++, a comment starts with //."),
     (r"__global__ .*[(,] *\w+ *[,)]", "", "Each parameter needs a type, as in (const float* x, float* y, int n)."),
     (
