@@ -7,6 +7,7 @@ import torch
 
 import actlab
 from actlab.cli import doctor, main
+from actlab.tasks import TASKS
 from support import ROOT
 
 FIXTURE = ROOT / "tests/timing/results_version_1.json"
@@ -67,7 +68,7 @@ def test_plots_draws_results_together_and_names_stay_text(tmp_path):
 @pytest.mark.slow
 def test_plots_exports_every_recorded_curve(tmp_path):
     assert main(["plots", "--out", str(tmp_path), "--format", "png"]) == 0
-    assert len(list(tmp_path.glob("*.csv"))) == 8
+    assert len(list(tmp_path.glob("*.csv"))) == len(TASKS)
     curves = (8 * 5 + 2) * 2 + 1  # softmax has row widths too, and the chain a model
     bars = (8 * 5 + 4) * 2 + 1  # four tasks have a form in place
     assert len(list(tmp_path.glob("*.png"))) == curves + bars

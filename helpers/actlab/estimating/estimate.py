@@ -90,7 +90,8 @@ class Estimate:
         launches, total = collections.Counter(one.operator for one in self.parts), self.ms
         large = [(name, launches[name], ms) for name, ms in self.operators.items() if ms >= total / 100]
         small = self.operators.keys() - {name for name, _, _ in large}
-        rest = f"{len(small)} others", sum(map(launches.__getitem__, small)), total - sum(ms for _, _, ms in large)
+        label = min(small) if len(small) == 1 else f"{len(small)} others"
+        rest = label, sum(map(launches.__getitem__, small)), total - sum(ms for _, _, ms in large)
         return large + [rest] * bool(small)
 
     @property

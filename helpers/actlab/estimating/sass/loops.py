@@ -16,6 +16,7 @@ from .listing import Instruction, MachineKernel
 _ENOUGH_ITERATIONS, _ENOUGH_STEPS = 32, 600
 _CHEAP_STEPS, _AFFORDABLE_STEPS = 600, 6000  # that are followed anyway; and where iterations differ
 _MOST_STOPS = 12
+_STEPS_FOR_STOPS = 24_000  # each loop may take half of what is left of these
 _NEVER = np.iinfo(int64).max
 
 
@@ -74,7 +75,8 @@ class Loop:
         ahead = left.max() * (last.step - first.step) / count
         if not self._stops and ahead <= (_AFFORDABLE_STEPS if varies else _CHEAP_STEPS):
             return None
-        skipped, counted = self._share_out(left, count, max(2, _AFFORDABLE_STEPS // (last.step - first.step)) * varies)
+        stops = max(2, (_STEPS_FOR_STOPS - last.step) // 2 // (last.step - first.step))
+        skipped, counted = self._share_out(left, count, stops * varies)
         times = (skipped.repeat(32) * last.going_on).astype(uint64)
         for name, (now, step) in steps.items():
             lanes.values[name] = (now + times * step >> uint64(32)).astype(uint32)
