@@ -69,8 +69,8 @@ def test_plots_draws_results_together_and_names_stay_text(tmp_path):
 def test_plots_exports_every_recorded_curve(tmp_path):
     assert main(["plots", "--out", str(tmp_path), "--format", "png"]) == 0
     assert len(list(tmp_path.glob("*.csv"))) == len(TASKS)
-    curves = (8 * 5 + 2) * 2 + 1  # softmax has row widths too, and the chain a model
-    bars = (8 * 5 + 4) * 2 + 1  # four tasks have a form in place
+    curves = (10 * 5 + 3 + 4 * 2) * 2 + 1  # float8 has no training, four tasks have row widths, and the chain a model
+    bars = (10 * 5 + 3 + 4) * 2 + 1  # four tasks have a form in place
     assert len(list(tmp_path.glob("*.png"))) == curves + bars
 
 
