@@ -105,9 +105,13 @@ def without_tf32() -> Iterator[None]:
         cudnn.allow_tf32 = was_allowed
 
 
+def _is_float8(values: Tensor) -> bool:
+    return values.is_floating_point() and values.element_size() == 1
+
+
 def comparable(values: Tensor) -> Tensor:
     """PyTorch has hardly any operators for float8."""
-    return values.float() if values.is_floating_point() and values.element_size() == 1 else values
+    return values.float() if _is_float8(values) else values
 
 
 def scale_of(wanted: Tensor) -> float:
@@ -162,7 +166,7 @@ class Expected:
             scale = (scales[place] if scales else 0.0) or scale_of(wanted)
             kept_in = dtype if dtype and own.is_floating_point() and dtype.itemsize < own.element_size() else own.dtype
             bad = differs(one, wanted, tolerance, scale, kept_in)
-            if comparable(own) is not own and scaled.are_rare_ties(one, own, bad):
+            if _is_float8(own) and scaled.are_rare_ties(one, own, bad):
                 bad = torch.zeros_like(bad)
             if bad.any():  # the rest takes many calls of the reference
                 self._require_repeatable()
@@ -193,7 +197,7 @@ class Expected:
         """
         noise = [4 * _distance(own, wanted) for own, wanted in zip(self.own, self.wanted, strict=True)]
         rescaled = [self._changed(self._scaling(size)) for size in (_NUDGE, -_NUDGE)]
-        for place in (place for place, own in enumerate(self.own) if comparable(own) is not own):
+        for place in (place for place, own in enumerate(self.own) if _is_float8(own)):
             # A float8 is its neighbour's eighth apart, and may be that only where it was rounded from near the middle.
             # Scaling alone does not move a value against its group's largest.
             sizes = (USUAL_ERROR, -USUAL_ERROR)
@@ -204,7 +208,7 @@ class Expected:
             up, down = (self._changed(self._nudging(seed, size)) for size in (_NUDGE, -_NUDGE))
             for place, wanted in enumerate(self.wanted) if up and down else ():
                 assert up and down
-                if comparable(self.own[place]) is not self.own[place]:
+                if _is_float8(self.own[place]):
                     continue  # a float8's jump to its neighbour is no tie between inputs
                 effects = _distance(up[place], wanted), _distance(down[place], wanted)
                 of_scaling = sum(_distance(results[place], wanted) for results in rescaled if results)

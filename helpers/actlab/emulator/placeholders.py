@@ -73,11 +73,11 @@ class Placeholders:
             self.allocated |= set() if is_given else {placeholder}
             vars(memory.untyped_storage())["_placeholder"] = placeholder
             self._made[id(storage)] = storage, memory
-        own = _viewing(self._made[id(storage)][1].untyped_storage(), tensor).requires_grad_(tensor.requires_grad)
+        own = viewing(self._made[id(storage)][1].untyped_storage(), tensor).requires_grad_(tensor.requires_grad)
         return self._trained.setdefault(id(tensor), (tensor, own))[1] if tensor.requires_grad else own
 
 
-def _viewing(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
+def viewing(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
     empty = torch.empty(0, dtype=like.dtype, device=storage.device)
     return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..emulator.placeholders import Placeholder, placeholder_behind
+from ..emulator.placeholders import Placeholder, placeholder_behind, viewing
 
 _MOST_ELEMENTS = 1 << 20
 
@@ -29,10 +29,7 @@ class KnownIndices:
 
     def compute(self, operator: torch._ops.OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         def real(one: Tensor) -> Tensor:
-            storage = self._real[placeholder_behind(one)].untyped_storage()
-            return torch.empty(0, dtype=one.dtype, device="cpu").set_(
-                storage, one.storage_offset(), one.shape, one.stride()
-            )
+            return viewing(self._real[placeholder_behind(one)].untyped_storage(), one)
 
         with _disable_current_modes():
             on_cpu = {"device": "cpu"} if any(one.name == "device" for one in operator._schema.arguments) else {}

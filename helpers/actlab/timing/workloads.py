@@ -164,7 +164,6 @@ def compare_parts(
             is_approximate = True
         for place, (got, wanted) in enumerate(zip(results, expected.wanted, strict=True)):
             off, size = norms.get(place, (0.0, 0.0))
-            wanted = wanted.float() if wanted.is_floating_point() and wanted.element_size() == 1 else wanted
             difference = (
                 (got.to(wanted.dtype) - wanted).nan_to_num_(0.0, 0.0, 0.0)
                 if wanted.is_floating_point()
