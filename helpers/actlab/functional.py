@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.overrides import is_tensor_like
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function, is_tensor_like
 
 from .operators import packaged, wrappers
 from .operators.in_place import InPlace
@@ -88,6 +89,8 @@ def swiglu_float8(gate: Tensor, up: Tensor, group: int | None = 128) -> tuple[Te
 def rms_norm(
     x: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
+    if isinstance(x, Proxy):  # torch.fx cannot follow a branch on a shape
+        return handle_torch_function(rms_norm, (x,), x, normalized_shape, weight, eps)
     _require_tensor("rms_norm", "x", x)
     shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
     if not shape or x.shape[-len(shape) :] != shape or (weight is not None and weight.shape != shape):
@@ -113,6 +116,8 @@ def _without_weights(x: Tensor, eps: float) -> Tensor:
 
 def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
     """The classes are dimension 1, as in PyTorch, or the only one. 16-bit logits give a float32 loss."""
+    if isinstance(logits, Proxy):
+        return handle_torch_function(cross_entropy, (logits,), logits, labels, ignore_index, reduction)
     _require_tensor("cross_entropy", "logits", logits)
     _require_tensor("cross_entropy", "labels", labels)
     if reduction not in ("none", "sum", "mean"):

@@ -11,6 +11,7 @@ import actlab
 from actlab.notebook import exercise
 from actlab.notebook.magic import build_cell
 from actlab.plots.export import export
+from actlab.tasks import TASKS
 from actlab.timing.results import Results, ms_of
 
 pytestmark = pytest.mark.usefixtures("without_gpu")
@@ -152,3 +153,13 @@ def test_no_estimate_beats_the_copy_beside_it(card, monkeypatch):
     times = {(one.contender, one.shape): ms_of(one) for one in results.points("forward", "float32")}
     ratios = [ms / times["copy", shape] for (name, shape), ms in times.items() if name == "mine"]
     assert len(ratios) > 5 and 1 <= min(ratios) < 1.01
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_a_packaged_operator_gets_the_tuned_curve(task):
+    results = actlab.benchmark({"ours": task.operator}, task.name)
+    own, tuned = (
+        {one.shape: one.median_ms for one in rows.select("forward", "float32") if one.contender == name}
+        for rows, name in ((results, "ours"), (actlab.recorded(task.name), "tuned"))
+    )
+    assert not results.estimates and own.keys() == tuned.keys() and own[task.full_shape] == tuned[task.full_shape]

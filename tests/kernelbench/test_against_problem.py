@@ -13,7 +13,8 @@ from actlab.kernelbench import speed
 from actlab.kernelbench.against_problem import AgainstProblem
 from actlab.kernelbench.events import Job, Settings
 from actlab.kernelbench.problem_file import Sized
-from actlab.kernelbench.solution_file import run_file
+from actlab.kernelbench.solution_file import problem_for_task, run_file
+from actlab.tasks import TASKS
 
 CPU = torch.device("cpu")
 PROBLEM = """import torch
@@ -231,6 +232,17 @@ def test_the_posed_shape_is_timed_on_inputs_that_keep_their_structure(against, m
     timed[1].renew()
     assert [one.shape for one in timed] == [(7, 9), (9, 9)]
     assert torch.equal(timed[1].x, timed[1].x.tril()) and not torch.equal(timed[1].x, before)
+
+
+@pytest.mark.parametrize("name", ["relu", "softmax", "rms_norm", "cross_entropy", "swiglu_float8"])
+def test_a_tasks_solution_is_timed_at_a_size_that_fills_a_card(name, monkeypatch):
+    task, timed = TASKS[name], []
+    monkeypatch.setattr(speed, "Sweep", lambda _: SimpleNamespace(measure_size=lambda one, _: timed.append(one)))
+    monkeypatch.setattr(speed, "Forward", type("Shape", (speed.Forward,), {"__new__": lambda _, *given: given[1]}))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (80 << 30, 80 << 30))
+    problem = problem_for_task(torch.nn.Identity, task, torch.device("cpu"))
+    speed.time_solution(runner_for(problem))
+    assert timed == [(32768, 8192)] and problem.full_shape == task.full_shape
 
 
 def test_rounding_is_no_failure_where_short_lengths_make_the_result_constant(against):

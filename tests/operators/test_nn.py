@@ -72,3 +72,19 @@ def test_fx_traces_the_modules():
     x = torch.randn(3, 4, requires_grad=True)
     traced, plain = (torch.autograd.grad(one(x).sum(), x) for one in (torch.fx.symbolic_trace(model), model))
     torch.testing.assert_close(traced, plain)
+
+
+def test_fx_traces_the_norm_and_the_loss():
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = actlab.nn.RMSNorm(4)
+
+        def forward(self, x, labels):
+            return actlab.functional.cross_entropy(self.norm(x), labels, ignore_index=1, reduction="sum")
+
+    model, x, labels = Head(), torch.randn(3, 4, requires_grad=True), torch.tensor([0, 1, 3])
+    traced, plain = (
+        torch.autograd.grad(one(x, labels), [x, model.norm.weight]) for one in (torch.fx.symbolic_trace(model), model)
+    )
+    torch.testing.assert_close(traced, plain)

@@ -22,7 +22,8 @@ def each_length(runner: Runner) -> Iterator[Finding | str]:
             if lengths.elements(case) > _MOST_ELEMENTS:
                 break
             if failure := runner.attempt_if_accepted(case):
-                axis = Axis(runner, functools.partial(_cases, lengths, length), runner.attempt)
+                cases = functools.partial(_cases, lengths, length)
+                axis = Axis(runner, cases, runner.attempt, is_a_race=failure.kind == "race")
                 cause = (
                     None
                     if failure.kind in ("hang", "raises")

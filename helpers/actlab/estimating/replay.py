@@ -16,7 +16,7 @@ from ..common.errors import Declined
 from ..common.progress import Progress
 from ..emulator.session import Session
 from ..tasks.signature import Shape, Signature
-from ..timing.identity import identify
+from ..timing.identity import Identity, identify
 from ..timing.recordings import all_recorded, recorded
 from ..timing.results import BASELINE, COMPILED, COPY, EAGER, Estimated, Measurement, Point, Provenance, Results, ms_of
 from ..timing.special_workloads import WORKLOADS
@@ -74,12 +74,9 @@ class Replay:
         reasons = {}
         for name, contender in contenders.items():
             identity = identify(contender, self._task)
-            # A file's operator is also the packaged one of its name.
-            origins = [identity.origin, f"actlab::{identity.origin}"] if identity else []
-            origin = next((each for each in origins if any(one.origin == each for one in rows)), None)
-            own = [dataclasses.replace(one, contender=name) for one in rows if origin and one.origin == origin]
+            own = [dataclasses.replace(one, contender=name) for one in self._rows_of(identity, rows)]
             is_unchanged = self._run and identity and identity.was_timed_in(self._run.provenance.kernels)
-            if is_unchanged and (len(own) > 1 or (own and not as_asked)):
+            if is_unchanged and (len(own) > 1 or {*shapes} <= {one.shape for one in own}):
                 self._replay(own, shapes, kept)
             else:
                 left[name] = contender
@@ -95,6 +92,14 @@ class Replay:
             ]
         elif left:
             self._estimate(left, reasons, WORKLOADS[workload], dtype, sorted({*shapes, *kept}, key=math.prod))
+
+    def _rows_of(self, identity: Identity | None, rows: list[Measurement]) -> list[Measurement]:
+        """A file's tuned operator and the packaged one run the same kernels, so the longer curve serves both."""
+        task, origins = self._task, [identity.origin] if identity else []
+        if origins and task.operator and task.is_one_operator:
+            tuned = [task.name, origin_of(task.operator, task)]
+            origins += tuned if origins[0] in tuned else []
+        return max(([one for one in rows if one.origin == origin] for origin in origins), key=len, default=[])
 
     def _replay(self, rows: list[Measurement], shapes: Sequence[Shape], kept: set[Shape]) -> None:
         self.results.measurements += [one for one in rows if one.shape in kept]

@@ -19,7 +19,7 @@ from torch import Tensor
 from ..checking.agreement import Unjudgeable
 from ..checking.inference import as_given, from_example, signature_of
 from ..checking.problem import ModelProblem, Problem, floating_state, seeded
-from ..tasks import FULL_SHAPE, MODEL_BATCH, MODEL_WIDTH, Task
+from ..tasks import MODEL_BATCH, MODEL_WIDTH, Task
 from ..tasks.signature import Argument, Kind, Shape, Signature, Structure
 from .cost import settings_of, sketch
 from .problem_file import ProblemFile
@@ -68,7 +68,7 @@ def problem_for_task(
         signature = signature_of(task, device)
         signature = signature if dtype == torch.float32 else signature.in_dtype(dtype)
         problem = Problem(seeded(model_class).to(device, dtype), task, signature)
-        problem.full_shape = FULL_SHAPE
+        problem.full_shape = task.full_shape
         problem.variants = {
             f"ModelNew({name}={value})": functools.partial(
                 _with_settings, model_class, problem, device, **{name: value}

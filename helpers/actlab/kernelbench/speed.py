@@ -35,7 +35,7 @@ def time_solution(runner: Runner) -> Sweep:
     problem, signature = runner.problem, runner.signature
     task = dataclasses.replace(problem.task, signature=signature)
     sweep = Sweep(problem.task)
-    if signature.is_elementwise:
+    if not (task.model or isinstance(problem, PosedProblem)):
         row_bytes = 2 * Forward.tensors_at_peak(signature) * signature.main.dtype.itemsize * _WIDTH
         shape = signature.fit((min(_ROWS, torch.cuda.mem_get_info()[0] // row_bytes), _WIDTH))
         ours = {"actlab": task.operator} if task.operator else {}

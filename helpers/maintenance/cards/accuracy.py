@@ -53,10 +53,12 @@ def _row(card: Card, kind: str, pairs: list[Pair]) -> list[str]:
 
 
 def compare_models(measured: Path) -> list[tuple[str, float, float]]:
-    """Of each held-out model that the card has timed: its name, and its measured and estimated ms."""
+    """Of each held-out model that the card has timed: its description, and its measured and estimated ms."""
     times, card = json.loads(measured.read_bytes()).get("model_ms", {}), Card.load(card_choice.SHIPPED / measured.name)
     timed = [one for one in language_models.HELD_OUT if one.name in times]
-    return [(one.name, times[one.name], estimate_call(one.step, one.inputs_on("meta"), {}, card).ms) for one in timed]
+    return [
+        (one.description, times[one.name], estimate_call(one.step, one.inputs_on("meta"), {}, card).ms) for one in timed
+    ]
 
 
 def models_table() -> list[list[str]]:

@@ -30,6 +30,11 @@ class Shape:
         passes = "" if self.has_backward else ", forward"
         return f"{self.kind}, {sizes}, {str(self.dtype).removeprefix('torch.')}{passes}"
 
+    @property
+    def description(self) -> str:
+        kind = {"gpt": "GPT", "llama": "Llama", "swapped": "Llama with actlab"}[self.kind]
+        return self.name.replace(self.kind, kind).replace(f"{self.words:,} words", f"vocabulary {self.words:,}")
+
     def inputs_on(self, device: str) -> tuple["LanguageModel", Tensor]:
         with torch.device(device):
             return LanguageModel(self).to(self.dtype), torch.randint(self.words, (self.batch, self.length + 1))
