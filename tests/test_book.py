@@ -61,6 +61,18 @@ def test_a_lesson_has_formulas_cuda_figures_and_folded_answers(site, page):
     assert solution.locator("pre span.kt").first.is_visible()
 
 
+def test_a_phone_cuts_no_formula_estimate_or_printed_line(site, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    boxes = page.locator("html, .math-wrapper, .text_html div:has(> table), .cell_output .highlight pre")
+    too_wide = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText.slice(0, 60))"
+    cut = {}
+    for path in sorted(site.glob("notebooks/[0-9]*.html")):
+        page.goto(path.as_uri())
+        page.evaluate("async () => { await window.MathJax?.startup?.promise; await document.fonts.ready; }")
+        cut[path.stem] = boxes.evaluate_all(too_wide)
+    assert cut and not any(cut.values()), cut
+
+
 def test_search_finds_a_lesson(site, page):
     page.goto((site / "search.html").as_uri() + "?q=Chebyshev")
     page.locator("#search-results").get_by_role("link", name="A fused chain").wait_for()
