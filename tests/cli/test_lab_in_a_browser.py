@@ -161,10 +161,21 @@ def test_a_cuda_cell_may_be_the_first_that_is_run(address, page, tmp_path):
     assert "Run All Above Selected Cell" in notebook.inner_text()
 
 
-def test_a_link_opens_the_glossary_at_its_term(address, page):
-    notebook = open_file(page, address, "notebooks/00_start.ipynb")
-    notebook.get_by_role("link", name="thread", exact=True).click()
+@pytest.mark.parametrize(
+    "links",
+    [{"pointer": "Pointers", "type": "Types"}, {"thread": "thread", "eager": "eager"}],
+    ids=["appendix", "glossary"],
+)
+def test_a_link_opens_its_page_at_its_heading(address, page, links):
+    """The first link opens the page, and the others find it open behind the lesson."""
     expect = pytest.importorskip("playwright.sync_api").expect
-    expect(
-        page.locator(".jp-MarkdownViewer h2#thread, .jp-MarkdownViewer h2[data-jupyter-id=thread]")
-    ).to_be_in_viewport()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    open_file(page, address, "notebooks/00_start.ipynb")
+    page.get_by_role("heading", name="Recap").wait_for(state="attached")
+    page.evaluate("() => { window.requestIdleCallback = () => 0; }")  # as on a busy machine, which is never idle
+    for words, heading in links.items():
+        page.get_by_role("tab", name="00_start.ipynb").click()
+        page.get_by_role("link", name=words, exact=True).first.click()
+        expect(page.locator(f"h2#{heading}, h2[data-jupyter-id={heading}]")).to_be_in_viewport(timeout=MINUTES)
+    assert not errors

@@ -31,7 +31,19 @@
     });
   }
 
+  // JupyterLab draws cells when the browser is idle. A link to a heading waits at the top for all those above it, which
+  // takes seconds while a kernel starts, and any scroll or click in that time cancels it. So draw them at once.
+  function followLinksAtOnce(notebook) {
+    const follow = notebook.setFragment.bind(notebook);
+    notebook.setFragment = (fragment) => {
+      // Private, with its time limit in ms. The public way, another windowingMode, raises errors once a notebook is open.
+      notebook._runOnIdleTime?.(Infinity);
+      return follow(fragment);
+    };
+  }
+
   function watchNotebook(panel, context) {
+    followLinksAtOnce(panel.content);
     const seen = new WeakSet();
     const codeCells = () => [...context.model.cells].filter((cell) => cell.type === "code");
     const watchNewCells = () => {
