@@ -12,7 +12,10 @@ from support import ROOT, environment, python
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 T4, SMALL_RTX = "75 14", "89 3.5"
 each_card = pytest.mark.parametrize("card", [T4, SMALL_RTX])
-KERNEL_TESTS = [*sorted(ROOT.glob("tests/kernels/test_*.py")), ROOT / "tests/operators/test_tensor_cores.py"]
+KERNEL_TESTS = [
+    *sorted(ROOT.glob("tests/kernels/test_*.py")),
+    *(ROOT / f"tests/operators/test_{name}.py" for name in ("tensor_cores", "norm_and_loss", "forms")),
+]
 
 WHAT_IT_IS = '''
 import torch
