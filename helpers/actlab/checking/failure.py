@@ -116,7 +116,7 @@ def first_index(bad: Tensor) -> tuple[int, ...]:
 
 def _first(name: str, bad: Tensor) -> tuple[tuple[int, ...], str, str]:
     index = first_index(bad)
-    count = f" {int(bad.sum()):,} of {bad.numel():,} elements differ." if bad.numel() > 1 else ""
+    count = f" In all, {int(bad.sum()):,} of {bad.numel():,} elements differ." if bad.numel() > 1 else ""
     return index, f"{name}[{', '.join(map(str, index))}]" if index else name, count
 
 

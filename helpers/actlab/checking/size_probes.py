@@ -152,7 +152,7 @@ def large_sizes(runner: Runner) -> Iterator[Finding | str]:
         in_rows = _in_rows(runner, size)
         is_slow = runner.device.type == "cpu" and size > _LARGE[0] and len(in_rows.shape) == 2
         if is_slow and _is_affordable(runner, size, 20 * _STEPS_FOR_ONE_RUN) and runner.is_right_at_both_ends(in_rows):
-            yield f"more than {last_good:,} elements, but for the ends of a grid"
+            yield f"the middle blocks of a launch on more than {last_good:,} elements"
             return
         if is_slow and runner.attempt_if_accepted(_of_size(runner, 1 << 15)):  # which counts the work of a whole run
             return

@@ -38,7 +38,7 @@ def define(
     schema, backward = schemas[name], schemas.get(backward_name)
     forward = BuiltFunction(extension, name)
     if backward is None:
-        reason = f"{name} has no backward: register {name}_backward beside it, as lesson 06 shows"
+        reason = f"{name} has no backward: register {name}_backward beside it, as lesson 6 shows"
     else:
         incoming = len(backward.arguments) - len(schema.arguments)
         if saves_result and incoming == len(schema.returns) == 1:

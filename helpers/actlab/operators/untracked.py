@@ -46,7 +46,7 @@ class _Untracked(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         error = NotImplementedError(
-            f"{ctx.name} has no backward: call it inside a torch.autograd.Function or {_CURE}, as lesson 06 shows"
+            f"{ctx.name} has no backward: call it inside a torch.autograd.Function or {_CURE}, as lesson 6 shows"
         )
         shorten(error)
         raise error

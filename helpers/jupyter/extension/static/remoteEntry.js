@@ -2,6 +2,10 @@
 (() => {
   const CPP = "text/x-c++src";
   const WIDGET = "application/vnd.jupyter.widget-view+json";
+  // An excerpt brings its own light colours, since a notebook cannot rely on a style sheet.
+  const DARK_EXCERPTS = `[data-jp-theme-light="false"] .jp-RenderedHTML > div:has(> small + pre) {
+    filter: invert(0.9) hue-rotate(180deg);
+  }`;
 
   // The language decides both the colours and what Ctrl+/ puts before a line.
   function editAsCpp(model, isCuda, usualType) {
@@ -70,6 +74,7 @@
     id: "actlab:cuda",
     autoStart: true,
     activate({ docRegistry }) {
+      document.head.append(Object.assign(document.createElement("style"), { textContent: DARK_EXCERPTS }));
       for (const [factory, watch] of [["Notebook", watchNotebook], ["Editor", watchFile]]) {
         docRegistry.addWidgetExtension(factory, {
           createNew(widget, context) {
