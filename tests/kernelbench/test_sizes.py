@@ -129,8 +129,8 @@ def test_only_what_is_wrong_at_the_full_size_too_is_wrong(mistake, status, said,
     ("mistake", "status", "said"),
     [
         ({}, 0, "Then at the full size, 30000 x 70000"),
-        ({"WIDTH": "70000L"}, 0, "which are more like the problem's own"),
-        ({"WIDTH": "short(columns)"}, 1, '"kind": "size"'),
+        ({"WIDTH": "70000L"}, 0, "It fails at smaller sizes."),
+        ({"WIDTH": "short(columns)"}, 1, "It fails at smaller sizes too."),
     ],
 )
 def test_a_gpu_runs_the_full_size_too(mistake, status, said, tmp_path, capsys):

@@ -75,4 +75,4 @@ def test_a_lesson(lesson, card):
 @each_card
 @pytest.mark.parametrize("file", KERNEL_TESTS, ids=lambda path: path.stem)
 def test_the_kernels(file, card):
-    assert_passes(card, "-m", "gpu", file)
+    assert_passes(card, "--slow", "-m", "gpu", file)

@@ -124,8 +124,8 @@ def _varied(runner: Runner) -> list[Case]:
 
 
 def _launches_own_kernel(runner: Runner, case: Case) -> bool:
+    runner.attempt_if_accepted(case)  # on a GPU too: the profiler would hide a fault behind an error of its own
     if runner.device.type == "cpu":
-        runner.attempt_if_accepted(case)
         return runner.was_emulated or runner.was_interpreted
     arguments = runner.arguments(case)
     with warnings.catch_warnings(action="ignore"), torch.profiler.profile() as profile:

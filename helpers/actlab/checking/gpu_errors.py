@@ -16,6 +16,16 @@ def fault_kind(error: BaseException) -> str:
     return _FAULTS.get(getattr(error, "error_code", 0), "crash")
 
 
+def has_stopped(device: torch.device) -> bool:
+    """After a fault, a GPU does nothing more for this process."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 @contextlib.contextmanager
 def typed_out_of_memory() -> Iterator[None]:
     """An extension's failed allocation arrives as a plain RuntimeError, but the allocator has counted it."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..checking.agreement import ReferenceRefused, Unjudgeable
-from ..checking.failure import Failure
+from ..checking.failure import ContextLost, Failure
 from ..checking.findings import fragile, wrong
 from ..checking.problem import Problem
 from ..checking.report import Finding
@@ -158,8 +158,9 @@ class AgainstProblem:
         if kinds & {*FAULTS, "shape"} and (at_full_size := other.failure_at_full_size()):
             return None if at_full_size.kind in kinds else wrong(at_full_size, "size")
         has_right_shape = "shape" in kinds and other.has_right_shape_at_full_size()
-        if not self._job.resized and (needed := other.size_that_it_needs(kinds <= FAULTS)):
-            return needed
+        with contextlib.suppress(ContextLost):  # a GPU stops at the first fault, but it can run the full size
+            if not self._job.resized and (needed := other.size_that_it_needs(kinds <= FAULTS)):
+                return needed
         if kinds - FAULTS - ({"shape"} if has_right_shape else set()):
             return None
         first_line = findings[0].message.partition("\n")[0]
