@@ -71,7 +71,7 @@ struct Columns {
     int64_t step;
     decltype(load_elements<N>(row)) packs[K];
 
-    __device__ auto load(int64_t first) const {  return load_elements<N>(row + (N == 1 ? first * step : first)); }
+    __device__ auto load(int64_t first) const { return load_elements<N>(row + (N == 1 ? first * step : first)); }
     __device__ auto at(int p, int64_t first) const { return widen(p < K ? afresh(packs[p % K]) : load(first)); }
   };
 
@@ -219,14 +219,12 @@ __global__ void __launch_bounds__(most_holding_threads)
   for (int64_t of_block = int64_t(blockIdx.x) * blockDim.y; of_block < rows.count; of_block += teams) {
     const Own own{rows, of_block + threadIdx.y};
     const auto x = own.hold(rows.x), incoming = own.hold(grad_y);
-    // While this block waits at its barriers, memory would be idle. But asking for too much crowds the L2, so
-    // grad_y comes too only where the rows leave a good part of the registers empty.
-    if (N > 1 && K <= 4 && blockDim.x > 32 && threadIdx.x + threadIdx.y == 0) {
-      const int64_t in_registers = most_holding_threads / blockDim.x * rows.width;
-      prefetch_rows(rows.x, rows, of_block + teams);
-      if (in_registers < most_holding_threads * K * N * 5 / 6) prefetch_rows(grad_y, rows, of_block + teams);
-    }
     const Wide<T> mean = own.mean_of_terms(functions, x);
+    // Memory would be idle while this block computes and waits at its barriers. Asking any sooner delays its own
+    // rows, and so does asking for rows as long as those of K = 8.
+    if (N > 1 && K <= 4 && blockDim.x > 32 && threadIdx.x + threadIdx.y == 0) {
+      prefetch_rows(rows.x, rows, of_block + teams), prefetch_rows(grad_y, rows, of_block + teams);
+    }
     const Wide<T> grad_term = own.mean([&](int p, int64_t first) {
       const auto in = own.with_weights(x, p, first);
       auto values = incoming.at(p, first);

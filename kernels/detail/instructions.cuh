@@ -98,7 +98,7 @@ __device__ inline void wait_for_earlier_groups() { asm volatile("cp.async.wait_g
 
 __device__ inline Pack<float, 4> load_and_prefetch(const float* from) { return widen(load_pack<4>(from)); }
 __device__ inline void start_copy(float* to, const float* from) { *to = *from; }
-__device__ inline void start_copy(uint4* to, const void* from) { memcpy(to, from, sizeof *to); }
+__device__ inline void start_copy(uint4* to, const void* from) { *to = *static_cast<const uint4*>(from); }
 __device__ inline void wait_for_copies() {}
 __device__ inline void end_copy_group() {}
 __device__ inline void wait_for_earlier_groups() {}
