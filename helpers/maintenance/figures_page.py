@@ -114,17 +114,19 @@ def _llama(path: Path) -> list[str]:
         for name, one in record["rows"].items()
     ]
     stale = " The kernels have changed since." * (record["kernels"] != peers.fingerprint_of(*llama.FILES))
-    return [_table(["", "ms a step", "peak GiB", "loss"], rows), f"{record['card']}, {record['setting']}.{stale}"]
+    saved = "Under `torch.compile`, the swap saves {:.2f} ± {:.2f} ms a step.".format(*record["saved_when_compiled_ms"])
+    table = _table(["", "ms a step", "peak GiB", "loss"], rows)
+    return [table, f"{saved}\n{record['card']}, {record['setting']}.{stale}"]
 
 
 def _llama_headline(card: str) -> str:
-    rows = json.loads(llama.path_for(card).read_bytes())["rows"]
-    times = {name: f"{one['ms'][1]:.0f} ms" for name, one in rows.items()}
+    record = json.loads(llama.path_for(card).read_bytes())
+    times = {name: f"{one['ms'][1]:.0f} ms" for name, one in record["rows"].items()}
     liger = f", and with Liger's {times['Liger']}" if "Liger" in times else ""
     return (
         f"A training step of [a Llama](docs/llama.md) takes {times['eager']}. With actlab's gate, norm and loss "
         f"it takes {times['actlab']}{liger}.\nUnder `torch.compile` it takes {times['torch.compile']} without them, "
-        f"and {times['actlab and torch.compile']} with them."
+        f"and they save {record['saved_when_compiled_ms'][0]:.1f} ms of that."
     )
 
 

@@ -8,6 +8,7 @@ import importlib.metadata
 import importlib.util
 import json
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ from torch import Tensor
 from actlab.common.files import write_atomically
 from actlab.course import location
 from actlab.timing.recordings import folder_name
-from actlab.timing.timer import time_together
+from actlab.timing.timer import Call, time_together
 
 from .peers import FOLDER, fingerprint_of
 
 FILES = ("gated", "norm_and_loss")
 BATCH, LENGTH = 4, 2048
+_ROUNDS = 240
 SIZES = {  # Llama-3.2-1B's
     "vocab_size": 128256,
     "hidden_size": 2048,
@@ -45,13 +47,17 @@ def new_model(device: str) -> Any:
         return transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, use_cache=False)).bfloat16()
 
 
+def _with_the_same_weights(model: Any) -> Any:
+    return copy.deepcopy(model, {id(one): one for one in model.parameters()})
+
+
 def swapped(model: Any, **others: Callable[..., Tensor]) -> Any:
     """A copy. `others` take the place of actlab's functions."""
     names: dict[str, Any] = {}
     page = (location.PACKAGED / "docs/llama.md").read_text("utf-8")
     exec(re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0], names)
     names.update(others)
-    names["swap"](model := copy.deepcopy(model))
+    names["swap"](model := _with_the_same_weights(model))
     return model
 
 
@@ -81,13 +87,30 @@ def _compiled(model: Any) -> Any:
     return model
 
 
+def _saved_ms(before: Call, after: Call) -> tuple[float, float]:
+    """The mean, and twice its standard error. The card's clock drifts by more than that, which the order cancels."""
+    before()  # so that the host is ahead of the card from the first round on
+    rounds = []
+    for _ in range(_ROUNDS):
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(5)]
+        events[0].record()
+        for call, event in zip((before, after, after, before), events[1:], strict=True):
+            call()
+            event.record()
+        rounds.append(events)
+    torch.cuda.synchronize()
+    each = [(one[0].elapsed_time(one[4]) - 2 * one[1].elapsed_time(one[3])) / 2 for one in rounds]
+    return round(statistics.mean(each), 3), round(2 * statistics.stdev(each) / _ROUNDS**0.5, 3)
+
+
 def record_llama() -> None:
     torch.manual_seed(0)
     eager, tokens = new_model("cuda"), torch.randint(SIZES["vocab_size"], (BATCH, LENGTH), device="cuda")
     models = {"eager": eager, "actlab": swapped(eager)}
     models |= {"Liger": _with_liger(eager)} if importlib.util.find_spec("liger_kernel") else {}
-    models |= {"torch.compile": _compiled(copy.deepcopy(eager)), "actlab and torch.compile": _compiled(swapped(eager))}
-    only_the_loss = copy.deepcopy(eager)
+    models["torch.compile"] = _compiled(_with_the_same_weights(eager))
+    models["actlab and torch.compile"] = _compiled(swapped(eager))
+    only_the_loss = _with_the_same_weights(eager)
     only_the_loss.loss_function = models["actlab"].loss_function
     models["actlab's loss alone and torch.compile"] = _compiled(only_the_loss)
     calls = {name: functools.partial(step, model, tokens) for name, model in models.items()}
@@ -109,6 +132,7 @@ def record_llama() -> None:
         "setting": f"{versions}, {datetime.date.today()}",
         "kernels": fingerprint_of(*FILES),
         "rows": rows,
+        "saved_when_compiled_ms": _saved_ms(calls["torch.compile"], calls["actlab and torch.compile"]),
     }
     write_atomically(path_for(card), f"{json.dumps(document, indent=1)}\n".encode())
     print(document, flush=True)

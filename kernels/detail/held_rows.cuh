@@ -209,7 +209,13 @@ __global__ void __launch_bounds__(most_holding_threads)
   using Own = Columns<N, K, T, Weights>;
   constexpr int slopes = Weights + 2;
   const auto sums_of = [&](int weight) { return sums + (int64_t(weight) * gridDim.x + blockIdx.x) * rows.width; };
-  Pack<Wide<T>, N> held_sums[Weights ? Weights : 1][K] = {};
+  // The longest rows leave too few registers for all of a thread's sums, so shared memory takes four of them.
+  constexpr int shared = N > 1 && K > 4 && Weights > 0 ? 4 : 0;
+  __shared__ Pack<Wide<T>, N> in_shared[shared ? shared : 1][shared ? most_holding_threads : 1];
+  Pack<Wide<T>, N> in_registers[Weights ? Weights * K : 1];
+  const auto held_sum = [&](int i) -> auto& { return i < shared ? in_shared[i][threadIdx.x] : in_registers[i]; };
+#pragma unroll
+  for (int i = 0; i < Weights * K; ++i) held_sum(i) = {};
 #pragma unroll 1
   for (int64_t first = Own::first_of(K); first < rows.width; first += blockDim.x * N) {
     for (int i = 0; i < Weights * N; ++i) sums_of(i / N)[first + i % N] = 0;
@@ -220,8 +226,8 @@ __global__ void __launch_bounds__(most_holding_threads)
     const Own own{rows, of_block + threadIdx.y};
     const auto x = own.hold(rows.x), incoming = own.hold(grad_y);
     const Wide<T> mean = own.mean_of_terms(functions, x);
-    // Memory would be idle while this block computes and waits at its barriers. Asking any sooner delays its own
-    // rows, and so does asking for rows as long as those of K = 8.
+    // Memory would be idle while this block computes and waits at its barriers. Asking sooner measured slower,
+    // and the longest rows gain nothing.
     if (N > 1 && K <= 4 && blockDim.x > 32 && threadIdx.x + threadIdx.y == 0) {
       prefetch_rows(rows.x, rows, of_block + teams), prefetch_rows(grad_y, rows, of_block + teams);
     }
@@ -248,7 +254,7 @@ __global__ void __launch_bounds__(most_holding_threads)
         values.value[k] = gradient(0);
 #pragma unroll
         for (int weight = 0; weight < Weights; ++weight) {
-          if (p < K) held_sums[weight][p % K].value[k] += gradient(weight + 1);
+          if (p < K) held_sum(weight * K + p).value[k] += gradient(weight + 1);
           else sums_of(weight)[first + k] += gradient(weight + 1);
         }
       }
@@ -259,7 +265,7 @@ __global__ void __launch_bounds__(most_holding_threads)
 #pragma unroll
   for (int i = 0; i < Weights * K; ++i) {
     const int start = i % K * blockDim.x * N;
-    if (start < rows.width) store_sum_over_teams(sums_of(i / K) + start, rows.width - start, held_sums[i / K][i % K]);
+    if (start < rows.width) store_sum_over_teams(sums_of(i / K) + start, rows.width - start, held_sum(i));
   }
 }
 
