@@ -97,7 +97,7 @@ class Replay:
         """A file's tuned operator and the packaged one run the same kernels, so the longer curve serves both."""
         task, origins = self._task, [identity.origin] if identity else []
         if origins and task.operator and task.is_one_operator:
-            tuned = [task.name, origin_of(task.operator, task)]
+            tuned = [task.name, origin_of(task.operator, task) or task.name]
             origins += tuned if origins[0] in tuned else []
         return max(([one for one in rows if one.origin == origin] for origin in origins), key=len, default=[])
 
