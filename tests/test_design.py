@@ -104,11 +104,13 @@ def test_every_public_name_exists_and_is_documented():
 
 
 def test_every_documented_cpp_helper_exists():
-    code = Source.from_text("all", '#include "elementwise.cuh"\n#include "fast_math.cuh"', [ROOT / "kernels"]).code
+    homes = {"over_block": "reduce.cuh", "mma": "mma.cuh"}
+    includes = "".join(f'#include "{name}"\n' for name in ("elementwise.cuh", "fast_math.cuh", *homes.values()))
+    code = Source.from_text("all", includes, [ROOT / "kernels"]).code
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/helpers.md").read_text("utf-8"), re.MULTILINE)
     names = {name for row in rows for name in re.findall(r"(?:^|, )`(?:actlab::)?(\w+)", row)}
     assert len(names) > 20 and names <= set(re.findall(r"\w+", code))
-    assert all(name in actlab.show("elementwise.cuh", name).text for name in names)
+    assert all(name in actlab.show(homes.get(name, "elementwise.cuh"), name).text for name in names)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/your_kernel.md", "docs/helpers.md"])
