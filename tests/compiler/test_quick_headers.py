@@ -106,6 +106,10 @@ def test_nvcc_reads_a_solutions_device_code_once(head, without_gpu, monkeypatch)
         ("torch::nn::Linear layer;", "'torch::nn' has not been declared", False),
         ("x.index({0});", "no matching function for call to 'at::Tensor::index(<list>)'", False),
         ("m.doc() = 0;", "'struct emulator::binding::Module' has no member named 'doc'", False),
+        ("y[i] = relu(x[i] 0.f);", "expected ')' before numeric constant", True),
+        ("struct A : nn::map<A> {};", "expected template-name before '<' token", False),
+        ("__global__ void k(float* y) { *y = relu(); }", "too few arguments to function 'float relu(float)'", True),
+        ("void f(Rows x) { relu(x, x); }", "too many arguments to function 'float relu(float)'", False),
         ("DISPATCH([&] { f(idx); });", "'idx' was not declared in this scope", False),
     ],
 )

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from ...common.cpp_definitions import definitions_in
 from ...common.errors import BuildError
 from ..errors import diagnostics
 from ..project import Project
@@ -51,12 +52,20 @@ def holds_with_any_header(project: Project, error: BuildError, lighter: Names, r
     if not name and re.match(r"expected (?:',' or )?';' (?:before|after|at end)", message):
         return True
     suspects = [name] if name else re.findall(r"\w+", error.line)
-    return not any(one in real.words and _may_be_a_headers(one, error.line) for one in suspects)
+    # A function or a constant that is unknown has a message of its own, and no tensor brings overloads into a kernel.
+    calls_are_sure = not name and (message.startswith("expected ") or _is_device_code(error.line, project))
+    return not any(one in real.words and _may_be_a_headers(one, error.line, calls_are_sure) for one in suspects)
 
 
-def _may_be_a_headers(name: str, line: str) -> bool:
+def _is_device_code(line: str, project: Project) -> bool:
+    homes = [one.text for source in project.sources for one in definitions_in(source.text) if line.strip() in one.text]
+    return bool(homes) and all(re.search(r"__(?:global|device)__", one.partition("{")[0]) for one in homes)
+
+
+def _may_be_a_headers(name: str, line: str, calls_are_sure: bool) -> bool:
     """Unlike a plain variable or a member, it is qualified or called, or stands as a type."""
     if re.fullmatch(r"if|for|while|return|const|auto|int|float|double|bool|void|unsigned|long|sizeof|\d.*", name):
         return False
-    as_more_than_a_variable = rf"::\s*{name}\b|(?<![.\w]){name}\b(?:\s*[({{]|::|[<>]|[*&]?\s+[A-Za-z_])"
-    return name[0].isupper() or bool(re.search(as_more_than_a_variable, line))
+    if re.search(rf"::\s*{name}\b|(?<![.\w]){name}\b(?:\s*{{|::|[<>]|[*&]?\s+[A-Za-z_])", line):
+        return True
+    return not calls_are_sure and (name[0].isupper() or bool(re.search(rf"(?<![.\w]){name}\s*\(", line)))
