@@ -1,6 +1,8 @@
 import gc
 import os
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +15,10 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the worker processes, which have a core each
+    # Else glibc hands each large tensor back to the system, which then clears its pages for the next.
+    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=536870912")
+    os.environ["PYTHONSTARTUP"] = startup = str(Path(__file__).with_name("kernel_startup.py"))
+    runpy.run_path(startup)
 
 
 def pytest_addoption(parser):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -110,8 +111,8 @@ def never_written(line: str, numbers: Numbers) -> Failure:
 
 
 def first_index(bad: Tensor) -> tuple[int, ...]:
-    first = bad.flatten().byte().argmax().cpu()
-    return tuple(int(i) for i in torch.unravel_index(first, bad.shape)) if bad.dim() else ()
+    first = int(bad.flatten().byte().argmax())
+    return tuple(map(int, np.unravel_index(first, bad.shape)))  # torch's takes a second to import sympy
 
 
 def _first(name: str, bad: Tensor) -> tuple[tuple[int, ...], str, str]:

@@ -31,7 +31,8 @@ def still_wrong(got: Sequence[Tensor], wanted: Sequence[Tensor], masks: Sequence
         return F.pad(values.double(), (0, count * length - width)).unflatten(-1, (count, length))
 
     # Where the last group may be short, the true length is the one that gives each group a large value.
-    lengths = [one for one in {width // count, *(1 << bits for bits in range(16))} if one and -(-width // one) == count]
+    usual = {width // count, *(min(1 << bits, width) for bits in range(16))}
+    lengths = [one for one in usual if one and -(-width // one) == count]
     if not lengths:
         return list(masks)
     length = max(sorted(lengths), key=lambda one: float(in_groups(wanted[0], one).abs().amax(-1).nan_to_num().mean()))

@@ -7,12 +7,14 @@ Edit = tuple[int, int, str]  # start, end, and what takes their place
 
 _NOT_CODE = re.compile(
     r"""
+    (?=[/"'\duULR])(?:  # most characters start none of these, which this finds out quickly
       //(?:\\\n|[^\n])*
     | /\*.*?\*/
     | \b(?:u8|[uUL])?R"(?P<fence>[^()\\\s]{0,16})\(.*?\)(?P=fence)"
     | "(?:\\.|[^"\\\n])*"
     | (?P<number>\b\d(?:'?[\w.])*)   # so that the ' in 1'000 opens no character literal
     | '(?:\\.|[^'\\\n])+'
+    )
     """,
     re.VERBOSE | re.DOTALL,
 )

@@ -17,6 +17,7 @@ from pathlib import Path
 from ..common.errors import shorten_interrupt
 
 SIZE_LIMIT = 2 << 30
+_LARGE = 1 << 24
 _MANIFEST = "manifest.json"  # written last: a folder without it is a failed or interrupted build
 _ENTRY = re.compile(r"build-([0-9a-f]{16})(-discarded-\w+)?")
 
@@ -81,13 +82,24 @@ def _sound_product(entry: Path) -> Path | None:
     try:
         manifest = json.loads((entry / _MANIFEST).read_text())
         product: Path = entry / manifest["product"]
-        if _crc32(product) != manifest["crc32"]:
+        if _crc32_unless_known(product) != manifest["crc32"]:
             return None
     except (OSError, ValueError, KeyError, TypeError):
         return None
     with contextlib.suppress(OSError):
         entry.touch()  # eviction goes by last use
     return product
+
+
+def _crc32_unless_known(path: Path) -> int:
+    """Every build asks for a precompiled header, which is read once for as long as it stays the same file."""
+    now = path.stat()
+    return _crc32(path) if now.st_size < _LARGE else _crc32_of_version(path, now.st_ino, now.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=16)
+def _crc32_of_version(path: Path, *_: int) -> int:
+    return _crc32(path)
 
 
 def _crc32(path: Path) -> int:

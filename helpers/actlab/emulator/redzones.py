@@ -82,6 +82,11 @@ def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]
     return [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
 
 
+def _arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """Of one of PyTorch's operators, whose lists are flat."""
+    return [one for value in (*args, *kwargs.values()) for one in (value if type(value) is list else [value])]
+
+
 def copies_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A call's arguments, with each tensor copied to the CPU, between redzones. Those that share memory still do."""
     tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor)]
@@ -103,6 +108,10 @@ def copies_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[
         return copy.set_(shared[storage].untyped_storage(), offset, tensor.shape, tensor.stride())
 
     return tree_map_only(Tensor, moved, (args, kwargs))
+
+
+def has_redzones(tensor: Tensor) -> bool:
+    return hasattr(tensor.untyped_storage(), "_redzone_buffer")
 
 
 def redzones(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -155,9 +164,9 @@ class RedzoneAllocations(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
-            result = result if redzones(result) else poisoned_like(result, filling=self.filling)
+            result = result if has_redzones(result) else poisoned_like(result, filling=self.filling)
         if isinstance(result, Tensor):
-            result = self._placed(result, tree_leaves((args, kwargs)), is_a_move=func.overloadpacket is _aten.to)
+            result = self._placed(result, _arguments_of(args, kwargs or {}), is_a_move=func.overloadpacket is _aten.to)
         is_new = allocates or func.overloadpacket in (_aten.zeros, _aten.zeros_like, _aten.new_zeros)
         source = args[0] if args and isinstance(args[0], Tensor) and not is_new else None
         for tensor in result if isinstance(result, tuple | list) else [result]:

@@ -1,9 +1,12 @@
 """The passes that one instruction takes over the 32 banks of shared memory, which the L1 has too."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from numpy import ndarray as Array
 
 from .footprints import LINE
+from .reuse import is_new
 from .sass.memory import Access
 from .sass.run import Step
 
@@ -12,11 +15,11 @@ _LINES_AT_ONCE = 4  # that the L1 looks up
 
 
 def _keys(owners: Array, addresses: Array, unit: int) -> Array:
-    return np.sort(owners << _ADDRESS_BITS | addresses % (1 << _ADDRESS_BITS) // unit)
+    return np.sort(owners << _ADDRESS_BITS | (addresses & (1 << _ADDRESS_BITS) - 1) // unit)
 
 
 def _once(keys: Array) -> Array:
-    return keys[np.diff(keys, prepend=-1) != 0]
+    return keys[is_new(keys)]
 
 
 def _phases(access: Access, warps: int, width: int) -> Array:
@@ -31,8 +34,26 @@ def _phases(access: Access, warps: int, width: int) -> Array:
     return access.lanes // 32 * 4 + access.lanes % 32 // together
 
 
-def passes(step: Step) -> tuple[Array, Array]:
-    """For each warp; and as many without conflicts."""
+def passes(steps: Sequence[Step]) -> Iterator[tuple[int, Array, Array]]:
+    """For each step with an access: its number, the passes of each warp, and as many without conflicts."""
+    last: dict[int, tuple[Access, tuple[Array, Array]]] = {}  # by the instruction's address
+    for number, step in enumerate(steps):
+        if access := step.access:
+            place = step.instruction.address
+            if place not in last or not _is_whole_lines_on(access, last[place][0]):
+                last[place] = access, _passes(step)
+            yield number, *last[place][1]
+
+
+def _is_whole_lines_on(access: Access, earlier: Access) -> bool:
+    """Then it meets the same banks, as in most iterations of a loop."""
+    if not (len(access.lanes) and access.size == earlier.size and np.array_equal(access.lanes, earlier.lanes)):
+        return False
+    distances = access.addresses - earlier.addresses
+    return bool(distances[0] % LINE == 0 and (distances == distances[0]).all())
+
+
+def _passes(step: Step) -> tuple[Array, Array]:
     access, warps = step.access, len(step.counts)
     assert access
     width = max(4, min(access.size, 16))
@@ -40,7 +61,7 @@ def passes(step: Step) -> tuple[Array, Array]:
     # Lanes with one address are served together, but most atomics in shared memory one after another.
     if not (access.is_atomic and access.space == "shared") or step.instruction.has("POPC", "SPIN"):
         keys = _once(keys)
-    in_banks = np.bincount((keys >> _ADDRESS_BITS) * banks + keys % banks, minlength=4 * warps * banks)
+    in_banks = np.bincount((keys >> _ADDRESS_BITS) * banks + (keys & banks - 1), minlength=4 * warps * banks)
     most = in_banks.reshape(warps, 4, banks).max(2)
     if access.space == "shared":
         return most.sum(1), np.count_nonzero(most, 1)

@@ -1,5 +1,6 @@
 """Counts accesses in each of the units in which caches and memory work."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,10 @@ import numpy as np
 from numpy import ndarray as Array
 
 from ..emulator.placeholders import MOST_BYTES, Placeholder
+from .reuse import is_new
 from .samples import Sample
 from .sass.loops import Jump
+from .sass.memory import tensors_at
 
 SECTOR, PAIR, LINE, PIECE = 32, 64, 128, 256  # bytes. Memory reads a pair of sectors, and opens a piece to do so.
 OWNER = 2 * MOST_BYTES  # beyond any offset, so that an owner and an offset make one key
@@ -61,7 +64,7 @@ class ByOwner:
         self._units: dict[int, tuple[Array, Array]] = {}
         keys, starts, earliest = keys[self.order], np.arange(len(keys)), self.order
         for unit in (1, SECTOR, PAIR, LINE, PIECE, OWNER):
-            new = np.flatnonzero(np.diff(keys & -unit, prepend=-1))
+            new = np.flatnonzero(is_new(keys & -unit))
             if len(new) < len(keys):
                 keys, starts, earliest = keys[new], starts[new], np.minimum.reduceat(earliest, new)
             self._units[unit] = starts, earliest
@@ -85,26 +88,17 @@ class ByOwner:
 
 def touches_of(sample: Sample, tensors: Sequence[Placeholder]) -> Iterator[tuple[Placeholder, bool, Touches]]:
     weights = sample.warp_weights
-    for is_write in (False, True):
-        columns = [
-            (
-                np.full(len(warps), number),
-                warps,
-                one.addresses,
-                np.full(len(warps), one.size),
-                (step.counts * weights)[warps],
-            )
-            for number, step in enumerate(sample.steps)
-            if (one := step.access) and one.space == "global" and one.is_write == is_write
-            for warps in [one.lanes // 32]
-        ]
-        every = Touches(*map(np.concatenate, zip(*columns, strict=True))) if columns else None
-        for tensor in tensors if every else ():
-            assert every
-            if (inside := (every.offset >= tensor.start) & (every.offset < tensor.start + tensor.size)).any():
-                own = every.rows(inside)
-                own = dataclasses.replace(own, offset=own.offset - tensor.start)
-                yield tensor, is_write, _with_those_jumped_over(sample, own)
+    columns = collections.defaultdict(list)
+    for number, step in enumerate(sample.steps):
+        if (one := step.access) and one.space == "global":
+            for tensor, inside in tensors_at(one.addresses, tensors):
+                warps = one.lanes[inside] >> 5
+                offsets, sizes = one.addresses[inside] - tensor.start, np.full(len(warps), one.size)
+                own = np.full(len(warps), number), warps, offsets, sizes, (step.counts * weights)[warps]
+                columns[one.is_write, tensor].append(own)
+    for is_write, tensor in filter(columns.__contains__, itertools.product((False, True), tensors)):
+        touches = Touches(*map(np.concatenate, zip(*columns[is_write, tensor], strict=True)))
+        yield tensor, is_write, _with_those_jumped_over(sample, touches)
 
 
 def _with_those_jumped_over(sample: Sample, touches: Touches) -> Touches:
@@ -116,17 +110,21 @@ def _with_those_jumped_over(sample: Sample, touches: Touches) -> Touches:
     for end, jump in {_end_of(jump, sample): jump for jump in reversed(sample.jumps)}.items():
         first, last = np.searchsorted(touches.step, [jump.steps.start, end])
         low, high = np.full(len(sample.warp_weights), OWNER), np.full(len(sample.warp_weights), -1)
+        if last == len(keys):
+            continue
         np.minimum.at(low, touches.warp[first:last], touches.offset[first:last])
         np.maximum.at(high, touches.warp[first:last], touches.offset[first:last])
-        later = touches.rows(np.arange(last, len(keys)))
-        within = last + np.flatnonzero((low[later.warp] <= later.offset) & (later.offset <= high[later.warp]))
+        warps, offsets = touches.warp[last:], touches.offset[last:]
+        within = last + np.flatnonzero((low[warps] <= offsets) & (offsets <= high[warps]))
         if len(within) and (is_seen := np.isin(keys[within], keys[:last])).any():
             unseen = touches.rows(within[~is_seen])
             added.append(
                 dataclasses.replace(unseen, step=0 * unseen.step + jump.steps.stop - 1, weight=0 * unseen.weight)
             )
+    if not added:
+        return touches
     every = Touches.joined(touches, *added)
-    return every.rows(np.argsort(every.step, kind="stable")) if added else touches
+    return every.rows(np.argsort(every.step, kind="stable"))
 
 
 def _end_of(jump: Jump, sample: Sample) -> int:

@@ -12,6 +12,13 @@ PAUSES = np.r_[0, 2 ** np.arange(0, 32, 0.25), np.inf]
 FIRST = len(PAUSES) - 1
 
 
+def is_new(keys: Array) -> Array:
+    """Whether each differs from the one before it."""
+    differs = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=differs[1:])
+    return differs
+
+
 def clock_of(lines: Array, jumps: Sequence[Jump]) -> Array:
     """The lines that a block has asked for before each step, with those of the iterations that were jumped over."""
     lines = lines.copy()
@@ -23,8 +30,8 @@ def clock_of(lines: Array, jumps: Sequence[Jump]) -> Array:
 def pauses(keys: Array, steps: Array, clock: Array) -> tuple[Array, Array]:
     """For each touch: the class of the pause since its key was last touched; whether it is its step's first."""
     order = np.lexsort((steps, keys))
-    is_new_key = np.diff(keys[order], prepend=-1) != 0
-    is_first = is_new_key | (np.diff(steps[order], prepend=-1) != 0)
+    is_new_key = is_new(keys[order])
+    is_first = is_new_key | is_new(steps[order])
     waited = np.searchsorted(PAUSES, np.diff(clock[steps[order[is_first]]], prepend=0) / 1.09)
     classes, firsts = np.empty(len(keys), int), np.empty(len(keys), bool)
     classes[order], firsts[order] = np.where(is_new_key[is_first], FIRST, waited)[np.cumsum(is_first) - 1], is_first

@@ -67,9 +67,8 @@ def _touching(sample: Sample, *, only_writes: bool) -> Array:
     """For each block, whether it touches a tensor."""
     does = np.zeros(len(sample.block_weights), bool)
     for access in filter(None, (step.access for step in sample.steps)):
-        does[access.lanes // (32 * sample.warps_of_block)] |= (
-            access.space == "global" and access.is_write >= only_writes
-        )
+        if access.space == "global" and access.is_write >= only_writes and not does.all():
+            does[access.lanes // (32 * sample.warps_of_block)] = True
     return does
 
 

@@ -115,7 +115,7 @@ def _stream(
         new = touches.rows(by_block.earliest(SECTOR))
         passed_on = _requests(new, new.step).footprint()
     distinct, width = by_block.footprint(), float(touches.size.mean())
-    places = np.count_nonzero(np.diff(np.sort(touches.offset), prepend=-1))  # np.unique takes ten times as long
+    places = np.count_nonzero(reuse.is_new(np.sort(touches.offset)))  # np.unique takes ten times as long
     blocks = len(by_block.starts(OWNER))
     all_blocks_alike = blocks > 1 and places * blocks == len(by_block.starts(1))
     reach = distinct.bytes / (sample.block_weights.sum() if all_blocks_alike else 1)
@@ -153,7 +153,9 @@ def _byte_counts(requests: ByOwner, by_block: ByOwner, is_write: bool, steps: in
 
 
 def _requests(touches: Touches, steps: Array) -> ByOwner:
-    return ByOwner(touches, np.unique(steps << 20 | touches.warp, return_inverse=True)[1])
+    keys = steps << 20 | touches.warp
+    is_sorted = (keys[1:] >= keys[:-1]).all()  # as they mostly are
+    return ByOwner(touches, np.cumsum(reuse.is_new(keys)) if is_sorted else np.unique(keys, return_inverse=True)[1])
 
 
 def _merged_steps(sample: Sample, touches: Touches) -> Array:
@@ -172,7 +174,7 @@ def shared_with_earlier_blocks(window: Sample, tensors: Sequence[Placeholder]) -
     for tensor, is_write, touches in touches_of(window, tensors):
         blocks = touches.warp // window.warps_of_block
         keys = np.sort(touches.offset // PAIR << 24 | blocks)
-        keys = keys[np.diff(keys, prepend=-1) != 0]
-        was_there, is_late = np.diff(keys >> 24, prepend=-1) == 0, keys % (1 << 24) >= len(window.block_weights) // 2
+        keys = keys[reuse.is_new(keys)]
+        was_there, is_late = ~reuse.is_new(keys >> 24), keys % (1 << 24) >= len(window.block_weights) // 2
         shares[tensor, is_write] = float(was_there[is_late].mean()) if is_late.any() else 0.0
     return shares

@@ -146,12 +146,12 @@ def _counted(seen: KernelLaunch, sample: Sample) -> Work:
     for number, step in enumerate(sample.steps):
         issued = step.counts * weights
         counts["instructions"][number], counts["idle_lanes"][number] = issued.sum(), (issued * (32 - step.lanes)).sum()
-        if step.access:
-            cycles, fewest = banks.passes(step)
-            is_shared = step.access.space == "shared"
-            counts["shared_cycles" if is_shared else "l1_cycles"][number] = cycles @ issued
-            counts["bank_conflicts"][number] = (cycles - fewest) @ issued
-        elif step.instruction.name in ("SHFL", "LDL", "STL"):
+        if step.instruction.name in ("SHFL", "LDL", "STL"):
             counts["shared_cycles"][number] = issued.sum()
+    for number, cycles, fewest in banks.passes(sample.steps):
+        step = sample.steps[number]
+        issued, is_shared = step.counts * weights, step.access and step.access.space == "shared"
+        counts["shared_cycles" if is_shared else "l1_cycles"][number] = cycles @ issued
+        counts["bank_conflicts"][number] = (cycles - fewest) @ issued
     blocks, busy = math.prod(seen.launch.grid), round(sample.block_weights.sum())
     return Work(seen, busy or blocks, blocks - (busy or blocks), sample, streams, counts)

@@ -48,7 +48,7 @@ class Instruction:
         return next((one for one in self.operands if one.endswith("]")), None)
 
     def has(self, *modifiers: str) -> bool:
-        return any(one in self.modifiers for one in modifiers)
+        return not set(self.modifiers).isdisjoint(modifiers)
 
 
 @dataclass(frozen=True, eq=False)

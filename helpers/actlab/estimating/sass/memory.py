@@ -1,7 +1,7 @@
 """What loads read. Stores to global memory are only noted, so no tensor changes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,9 +100,8 @@ class Memory:
 
     def _from_tensors(self, addresses: Array, size: int) -> Array:
         data = np.zeros((len(addresses), size), uint8)
-        for tensor in self._tensors:
-            if (inside := (addresses >= tensor.start) & (addresses < tensor.start + tensor.size)).any():
-                data[inside] = _gathered(tensor.values, addresses[inside] - tensor.start, size)
+        for tensor, inside in tensors_at(addresses, self._tensors):
+            data[inside] = _gathered(tensor.values, addresses[inside] - tensor.start, size)
         return data
 
     def _use_on_chip(
@@ -113,6 +112,17 @@ class Memory:
             return _load(lanes, one, register, _gathered(memory, offsets, size))
         memory.reshape(-1, size)[offsets[which] // size] = stored(lanes, register, size)[which]
         return None
+
+
+def tensors_at(addresses: Array, tensors: Sequence[Placeholder]) -> Iterator[tuple[Placeholder, Array | slice]]:
+    """Each tensor that holds some of these addresses, and which they are."""
+    low, high = (int(addresses.min()), int(addresses.max())) if len(addresses) else (0, -1)
+    for tensor in tensors:
+        start, end = tensor.start, tensor.start + tensor.size
+        if start <= low <= high < end:
+            yield tensor, slice(None)
+        elif low < end and high >= start and (inside := (addresses >= start) & (addresses < end)).any():
+            yield tensor, inside
 
 
 def stored(lanes: Lanes, register: str, size: int) -> Array:
