@@ -7,7 +7,9 @@ READY := .venv/.ready
 lab: $(READY)
 	$(BIN)/python -m actlab lab $(ARGS)
 
+# Where PYTHONDONTWRITEBYTECODE is set, as in many containers, each process would compile the package anew.
 test: $(READY)
+	$(BIN)/python -m compileall -q helpers
 	$(BIN)/python -m pytest --nbval
 
 test-all: test

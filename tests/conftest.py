@@ -1,11 +1,12 @@
 import gc
 import os
-import runpy
 import shutil
-from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import forked_kernels
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -16,9 +17,26 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the worker processes, which have a core each
     # Else glibc hands each large tensor back to the system, which then clears its pages for the next.
-    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=536870912")
-    os.environ["PYTHONSTARTUP"] = startup = str(Path(__file__).with_name("kernel_startup.py"))
-    runpy.run_path(startup)
+    limits = f"glibc.malloc.mmap_threshold={256 << 20}:glibc.malloc.trim_threshold={512 << 20}"
+    os.environ.setdefault("GLIBC_TUNABLES", limits)
+    gc.set_threshold(forked_kernels.GC_THRESHOLD)
+    config.pluginmanager.register(ForkedKernels())
+
+
+class ForkedKernels:
+    """A plugin, since the hooks of this file do not reach the lessons."""
+
+    server = forked_kernels.Server()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item):
+        if item.path.suffix != ".ipynb" or not item.config.option.nbval_current_env:
+            return (yield)
+        with mock.patch("jupyter_client.provisioning.local_provisioner.launch_kernel", self.server.launch_kernel):
+            return (yield)
+
+    def pytest_unconfigure(self):
+        self.server.close()
 
 
 def pytest_addoption(parser):

@@ -1,8 +1,8 @@
 """A problem at smaller sizes. Its text is run again with smaller numbers, so whatever it derives from them follows."""
 
 import ast
-import copy
 import math
+import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ def numbers_of(tree: ast.Module) -> list[int]:
 
 
 def with_sizes(tree: ast.Module, sizes: Sizes) -> ast.Module:
-    tree = copy.deepcopy(tree)
+    tree = pickle.loads(pickle.dumps(tree))  # a deep copy, several times as fast
     new = {one.node: sizes[place] for place, one in enumerate(_sizes_in(tree)) if place in sizes}
 
     class Replace(ast.NodeTransformer):

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.figure
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..common.text import one_line
 
@@ -44,7 +45,7 @@ class Figure(matplotlib.figure.Figure):
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
-        self.savefig(image, format="png", metadata={"Software": None})
+        FigureCanvasAgg(self).print_png(image, metadata={"Software": None})  # savefig would draw it twice
         return image.getvalue()
 
     def __repr__(self) -> str:

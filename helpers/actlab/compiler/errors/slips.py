@@ -1,5 +1,6 @@
 """Refuses, before any build, what a compiler would accept in silence or complain of far from its cause."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -16,15 +17,19 @@ _SIGNS = {"−": "-", "×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=",
 
 
 def refuse_slips(project: Project) -> None:
-    finders = [_pythons_launch]
-    finders += [] if project.kind is Kind.SOLUTION else [_pasted_character, _kernel_with_a_result, _tensor_parameter]
-    finders += [_two_indices, _chained_comparison] if project.kind is Kind.KERNELS else []
     for source in project.all_sources:
         for file, text in source.files.items():
-            code = code_only(text)
-            for place, cure in (slip for find in finders for slip in find(code)):
-                line = source.quote(file, code.count("\n", 0, place) + 1)
-                raise BuildError(f"{source.name} does not build: {cure}\n{line}")
+            if slip := _first_slip(text, project.kind):
+                line = source.quote(file, text.count("\n", 0, slip[0]) + 1)
+                raise BuildError(f"{source.name} does not build: {slip[1]}\n{line}")
+
+
+@functools.lru_cache(maxsize=128)  # every cell has the same headers
+def _first_slip(text: str, kind: Kind) -> Slip | None:
+    finders = [_pythons_launch]
+    finders += [] if kind is Kind.SOLUTION else [_pasted_character, _kernel_with_a_result, _tensor_parameter]
+    finders += [_two_indices, _chained_comparison] if kind is Kind.KERNELS else []
+    return next((slip for find in finders for slip in find(code_only(text))), None)
 
 
 def _pasted_character(code: str) -> Iterator[Slip]:
