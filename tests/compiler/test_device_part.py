@@ -1,3 +1,5 @@
+import pytest
+
 from actlab.compiler.classic.device_part import device_part
 
 SOURCE = """#include <torch/extension.h>
@@ -20,3 +22,9 @@ def test_the_16_bit_headers_come_only_with_their_types():
     assert "cuda_fp16.h" not in device_part(SOURCE, ["void scale<float>(float*)"])
     assert "cuda_fp16.h" in device_part(SOURCE, ["void scale<__half>(__half*)"])
     assert "cuda_bf16.h" in device_part(SOURCE.replace("2 * x", "__bfloat162float(x)"), [])
+
+
+@pytest.mark.parametrize("statement", ["__syncthreads();", "__shared__ float s[2];", "plain<<<1, 1>>>();"])
+def test_what_only_nvcc_refuses_in_host_code_needs_the_whole_source(statement):
+    source = f"void plain() {{}}\n{SOURCE}"
+    assert device_part(source, []) and device_part(source.replace("return x;", f"{statement} return x;"), []) is None

@@ -91,7 +91,7 @@ def test_nvcc_reads_a_solutions_device_code_once(head, without_gpu, monkeypatch)
     with pytest.raises(BuildError, match="calling a __host__ function"):
         mistaken = "float two() { return 2; }\n" + source.replace("= 2;", "= two();")
         builder.load_inline("any", "void run(torch::Tensor x);", mistaken, functions="run")
-    assert f"-I{LEAST_TORCH}" in asked[-1].nvcc_flags
+    assert len(asked) == 2 and "torch" not in asked[-1].sources[0].code
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,17 @@ def test_nvcc_reads_a_solutions_device_code_once(head, without_gpu, monkeypatch)
         ("std::map<int, int> seen;", "'map' is not a member of 'std'", False),
         ("torch::nn::Linear layer;", "'torch::nn' has not been declared", False),
         ("x.index({0});", "no matching function for call to 'at::Tensor::index(<list>)'", False),
+        ("p->index({0});", "conversion from '<list>' to 'const c10::List<at::Tensor>' is ambiguous", False),
+        ("int n = x.size();", "no matching function for call to 'at::Tensor::size()'", True),
+        ("auto y = torch::relu(x, 1);", "too many arguments to function 'at::Tensor at::relu(const Tensor&)'", True),
+        ("int n = std::max(x.numel(), 1);", "no matching function for call to 'max(int64_t, int)'", True),
+        ("auto y = relu(x);", "cannot convert 'at::Tensor' to 'float'", False),
+        ("std::cout << x;", "no match for 'operator<<' (operand types are 'std::ostream' and 'at::Tensor')", False),
+        ("auto s = at::nn::current();", "'at::nn' has not been declared", True),
+        ("Tensor f(torch::Tensor x);", "'Tensor' does not name a type", True),
+        ("map seen;", "'map' does not name a type", False),
+        ("int n = ONE;", "'ONE' was not declared in this scope", False),
+        ("auto x = torch::relu(x);", "conflicting declaration 'auto x'", True),
         ("m.doc() = 0;", "'struct emulator::binding::Module' has no member named 'doc'", False),
         ("y[i] = relu(x[i] 0.f);", "expected ')' before numeric constant", True),
         ("struct A : nn::map<A> {};", "expected template-name before '<' token", False),
@@ -116,21 +127,54 @@ def test_nvcc_reads_a_solutions_device_code_once(head, without_gpu, monkeypatch)
 def test_which_errors_a_larger_header_cannot_cure(line, message, is_sure):
     project = of_source(Source.from_text("cell", line))
     error = BuildError("", f"cell:1:1: error: {message}", line=line)
-    real = Names.of("#define DISPATCH\nnamespace nn; map relu(int idx);")
+    real = Names.of("#define DISPATCH\nnamespace nn { class Tensor; }; map relu(int idx); extern { enum { ONE }; }")
     assert holds_with_any_header(project, error, Names.of(""), real) == is_sure
 
 
 @pytest.mark.slow
+def test_a_declaration_that_differs_from_its_definition_is_named_as_it_was_written(without_nvcc):
+    with pytest.raises(BuildError, match=r"undefined symbol: run\(at::Tensor, int\)"):
+        builder = Builder(torch.device("cpu"), contextlib.nullcontext)
+        builder.load_inline("any", "void run(torch::Tensor, int);", "void run(torch::Tensor) {}", functions="run")
+
+
+@pytest.mark.slow
 @pytest.mark.nvcc
-@pytest.mark.parametrize("mistaken", ["x[0] = oops;", "x.data_ptr<float>() + oops"], ids=["kernel", "host code"])
-def test_a_mistake_is_reported_without_the_real_headers(mistaken, without_gpu, monkeypatch):
+def test_a_launch_of_a_function_without_global_is_refused_as_by_nvcc(without_gpu):
+    source = "void k(float* x) { x[threadIdx.x] = 2; }\nvoid run(torch::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }"
+    with pytest.raises(BuildError, match="a host function call cannot be configured"):
+        Builder(torch.device("cpu"), contextlib.nullcontext).load_inline("any", "", source)
+
+
+def test_a_bare_name_on_an_earlier_line_of_the_statement_may_have_more_overloads():
+    project = of_source(Source.from_text("cell", "int n; auto y = relu(\n  x.abs());"))
+    error = BuildError("", "cell:2:1: error: cannot convert 'at::Tensor' to 'float'", line="x.abs());")
+    assert not holds_with_any_header(project, error, Names.of(""), Names.of("Tensor relu(Tensor);"))
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("mistaken", "message"),
+    [
+        ("x[0] = oops;", "'oops' was not declared"),
+        ("x[0] = 2  // no semicolon\n\n x[1] = 2;", "expected ';'"),
+        ("{ x[0] = 2;", "function-definition is not allowed"),
+        ("x.data_ptr<scalar_t>()", "'scalar_t' was not declared"),
+        ("x.data_ptr<float>() + oops", "'oops' was not declared"),
+        ("x.data_ptr<float>() + x.size()", "no matching function"),
+        ("torch::softmax(x).data_ptr<float>()", "too few arguments"),
+        ("x", "cannot convert"),
+    ],
+)
+def test_a_mistake_is_reported_without_the_real_headers(mistaken, message, without_gpu, monkeypatch):
     commands, run = [], ninja.run
     monkeypatch.setattr(ninja, "run", lambda *given: commands.append((given[2], repr(given[3]))) or run(*given))
     source = (
         "__global__ void k(float* x) { x[0] = 2; }\nvoid run(torch::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }"
     )
     source = source.replace("x[0] = 2;" if mistaken.endswith(";") else "x.data_ptr<float>()", mistaken)
-    with pytest.raises(BuildError, match="'oops' was not declared") as caught:
+    with pytest.raises(BuildError, match=message) as caught:
         Builder(torch.device("cpu"), contextlib.nullcontext).load_inline("any", "", source)
     compiled = [steps for files, steps in commands if "<torch/" in repr(files) and "'-E'" not in steps]
     assert type(caught.value) is BuildError and compiled and all(str(LEAST_TORCH) in steps for steps in compiled)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..emulator.runtime import Runtime
 from . import cache, kernels, nvcc_check, nvrtc, recipes, registration, toolchain
 from .errors import diagnostics, slips
 from .isolated_load import require_loadable
+from .parameters import demangled
 from .project import Kind, Project, Target
 from .source import digest
 
@@ -90,7 +92,7 @@ def _load(project: Project, path: Path) -> Loaded:
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
-        cause = str(error).removeprefix(f"{path}: ")
+        cause = re.sub(r"\b_Z\w+", lambda symbol: demangled(symbol[0]), str(error).removeprefix(f"{path}: "))
         raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
     if project.kind is Kind.KERNELS:
         return Loaded(kernels.for_emulator(project, library, emulator_runtime()))

@@ -38,9 +38,12 @@ def nvcc_accepts(project: Project, *, with_host_code: bool = False) -> bool:
 
 
 def _accepts_device_part(compiler: toolchain.Compiler, project: Project) -> bool:
-    """A quick yes for a classic extension that has been built for the emulator. Any doubt goes to the whole source."""
+    """For a classic extension that has been built for the emulator. Any doubt goes to the whole source."""
     functions = emulated_functions(project)
-    return functions is not None and _ask_about_device_part(compiler, project, functions)
+    answer = functions is not None and _ask_about_device_part(compiler, project, functions)
+    if isinstance(answer, BuildError) and sure_errors.is_of_device_rules(answer):
+        raise answer
+    return answer is True
 
 
 def _accepts_with_least_header(compiler: toolchain.Compiler, project: Project) -> bool:
@@ -60,7 +63,8 @@ def _with_least_header(project: Project) -> Project | None:
     for folder, headers in lighter_headers_for(project):
         if folder == LEAST_TORCH:
             flags = (f"-I{folder}", *(word for name in ("torch/extension.h", *headers) for word in ("-include", name)))
-            host_flags = (*flags, *project.host_flags, "-fsyntax-only", "-Wfatal-errors")
+            at_a_macros_use = [] if toolchain.host_compiler().is_clang else ["-ftrack-macro-expansion=0"]
+            host_flags = (*flags, *project.host_flags, *at_a_macros_use, "-fsyntax-only", "-Wfatal-errors")
             return dataclasses.replace(project, host_flags=host_flags, nvcc_flags=(*flags, *project.nvcc_flags))
     return None
 
@@ -93,16 +97,16 @@ def _has_device_part(project: Project) -> bool:
     return bool(project.sources) and project.kind in (Kind.CLASSIC, Kind.SOLUTION)
 
 
-def _ask_about_device_part(compiler: toolchain.Compiler, project: Project, instances: list[str]) -> bool:
+def _ask_about_device_part(compiler: toolchain.Compiler, project: Project, instances: list[str]) -> bool | BuildError:
     return (part := _device_part_of(project, instances)) is not None and _takes(compiler, part)
 
 
 @functools.lru_cache(maxsize=64)  # a refusal too, which would be asked for again after the build
-def _takes(compiler: toolchain.Compiler, part: Project) -> bool:
+def _takes(compiler: toolchain.Compiler, part: Project) -> bool | BuildError:
     try:
         return _ask(compiler, part, False)
-    except BuildError:
-        return False
+    except BuildError as objection:
+        return objection
 
 
 def _device_part_of(project: Project, instances: list[str]) -> Project | None:
@@ -119,11 +123,15 @@ def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -
     except UnsupportedError:
         raise
     except BuildError as error:
-        is_the_authors = error.line is not None and not re.match(r"#\s*include", error.line)
+        is_the_authors = error.line is not None and not _is_an_include(error.line)
         if is_the_authors or _refuses_the_flags(project):
             raise
         return False
     return True
+
+
+def _is_an_include(line: str | None) -> bool:
+    return bool(re.match(r"#\s*include", line or ""))
 
 
 def _refuses_the_flags(project: Project) -> bool:
@@ -137,14 +145,13 @@ def _is_settled_quickly(project: Project, error: BuildError) -> bool:
         return False
     for smaller, with_host_code in _smaller_projects(project, error):
         try:
-            _ask(compiler, smaller, with_host_code)
-            if is_unsupported:
+            is_accepted = _ask(compiler, smaller, with_host_code)
+            if is_unsupported or (not is_accepted and _is_an_include(error.line)):
                 return True
         except UnsupportedError:
             raise
         except BuildError as objection:
-            is_same_name = sure_errors.unknown_name(objection) in (None, sure_errors.unknown_name(error))
-            if error.line and objection.line == error.line and is_same_name:
+            if sure_errors.are_the_same(project, error, objection):
                 return True
     return False
 
@@ -164,7 +171,11 @@ def _smaller_projects(project: Project, error: BuildError) -> Iterator[tuple[Pro
 def blamed_rightly(project: Project, error: BuildError) -> BuildError:
     """`error` is from a build for the emulator. Whether the source builds for a GPU decides whose fault it is."""
     is_unsupported = isinstance(error, UnsupportedError)
-    if sure_errors.is_of_linking(error) or _is_settled_quickly(project, error):
+    if (
+        sure_errors.is_of_linking(error)
+        or sure_errors.lacks_a_brace(project, error)
+        or _is_settled_quickly(project, error)
+    ):
         return error
     try:
         if not nvcc_accepts(project, with_host_code=True) or is_unsupported:

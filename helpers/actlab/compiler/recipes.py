@@ -1,6 +1,8 @@
 """The commands that turn a project into a shared library, for each target."""
 
+import dataclasses
 import functools
+import json
 import platform
 import shutil
 import sysconfig
@@ -28,7 +30,7 @@ _FOR_DEVICE_CODE = ["cuda_runtime.h", "cuda_bf16.h", "cuda_fp16.h"]
 _FOR_OPERATORS = [*_FOR_DEVICE_CODE, *(f"torch/csrc/stable/{name}.h" for name in ("accelerator", "library", "tensor"))]
 _BUILD_CODE = {
     "compiler": ("declarations", "kernels", "nvcc", "recipes", "registration", "torch_paths"),
-    "compiler/classic": ("launch_switch", "quick_headers"),
+    "compiler/classic": ("launch_switch", "quick_headers", "sure_errors"),
     "emulator": ("arch_macro", "card", "flags", "instrumentation", "library_headers", "program_text", "rewrite"),
 }
 
@@ -255,11 +257,11 @@ def _names_in_header(flags: Flags) -> sure_errors.Names:
     def make(folder: Path) -> Path:
         product = ninja.run(folder, project, {"prelude.h": text}, [step])
         names = sure_errors.Names.of(product.read_text("utf-8", "replace"))
-        product.write_text("\n".join([*(f"#define {one}" for one in names.macros), *names.words]), "utf-8")
+        product.write_text(json.dumps(list(map(list, dataclasses.astuple(names)))), "utf-8")
         return product
 
     product = cache.get(digest(text, step, tools(Target.EMULATOR)), make, is_inner=True)
-    return sure_errors.Names.of(product.read_text("utf-8"))
+    return sure_errors.Names(*map(frozenset, json.loads(product.read_bytes())))
 
 
 def _precompiled_header(headers: Sequence[str], flags: Flags) -> Path:

@@ -9,6 +9,7 @@ _OF_PYTORCH = re.compile(r"^[ \t]*#[ \t]*include\s*[<\"](?:torch|ATen|c10|pybind
 _USES_PYTORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\b(?:TORCH|AT|C10|PYBIND11)_\w+|\bTensor\b")
 _FOR_THE_DEVICE = re.compile(r"\b__(?:global|device)__\b")
 _KERNEL = re.compile(r"__global__[^{;]*?\b(\w+)\s*\((?:[^(){;]|\([^()]*\))*\)\s*\{")
+_ONLY_IN_KERNELS = re.compile(r"\b(?:__shared__|threadIdx|blockIdx|atomic[A-Z]\w*\s*\(|__[a-z]\w*\s*\()")
 # What PyTorch's headers would have brought.
 _USUAL = ["cfloat", "cmath", "cstdint", "cstdio", "algorithm", "limits"]
 _FOR_16_BITS = ["cuda_fp16.h", "cuda_bf16.h"]  # a third of nvcc's time
@@ -20,7 +21,10 @@ def device_part(text: str, instances: Iterable[str]) -> str | None:
     dropped = list(_host_code(code))
     host = "".join(code[start:end] for start, end in dropped)
     device_only = re.findall(r"(?<!__host__ )__device__(?!\s+__host__)[^;{(=]*?(\w+)\s*[(\[]", code)
-    if any(re.search(rf"\b{name}\b", host) for name in device_only):
+    if _ONLY_IN_KERNELS.search(host) or any(re.search(rf"\b{name}\b", host) for name in device_only):
+        return None
+    launched = set(re.findall(r"(\w+)\s*(?:<[^;{}()]*>\s*)?<<<", host)) - set(_KERNEL.findall(code))
+    if any(re.search(rf"\b{name}\s*\(", code) for name in launched):  # a function without __global__
         return None
     text = apply_edits(text, [(start, end, "") for start, end in dropped])
     kernels = "|".join(_KERNEL.findall(code)) or "(?!)"
