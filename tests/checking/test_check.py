@@ -179,6 +179,21 @@ def test_a_slope_that_is_ignored_or_assumed_small_is_fragile(formula, failing):
     assert findings_of_a_model_class(torch.nn.LeakyReLU, "leaky_relu") == []
 
 
+def test_a_race_that_starts_with_the_second_block_is_not_said_to_lie_between_blocks(without_nvcc):
+    kernel = build_cell("""__global__ void k(const float* x, float* y, int n) {
+  const int i = thread_index();
+  if (i < n) y[n > 256 && i == 1 ? 0 : i] = x[i];
+}""")["k"]
+
+    def copy(x):
+        x, y = x.contiguous(), torch.empty(x.shape)
+        kernel[-(-x.numel() // 256), 256](x, y, x.numel())
+        return y
+
+    race = actlab.check(copy, torch.clone).findings[0]
+    assert (race.kind, race.cause) == ("race", "It is right on 256 elements, and not on 257.")
+
+
 def test_a_race_is_not_blamed_on_the_formula():
     cell = """__global__ void k(const float* x, float* y, int64_t n) {
   __shared__ float tile[256];

@@ -16,14 +16,14 @@ def fault_kind(error: BaseException) -> str:
     return _FAULTS.get(getattr(error, "error_code", 0), "crash")
 
 
-def has_stopped(device: torch.device) -> bool:
-    """After a fault, a GPU does nothing more for this process."""
+def lasting_error(device: torch.device) -> RuntimeError | None:
+    """After a fault, a GPU answers every call of this process with one."""
     try:
         if device.type == "cuda":
             torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
+    except RuntimeError as error:
+        return error
+    return None
 
 
 @contextlib.contextmanager

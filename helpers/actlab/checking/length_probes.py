@@ -23,7 +23,7 @@ def each_length(runner: Runner) -> Iterator[Finding | str]:
                 break
             if failure := runner.attempt_if_accepted(case):
                 cases = functools.partial(_cases, lengths, length)
-                axis = Axis(runner, cases, runner.attempt, is_a_race=failure.kind == "race")
+                axis = Axis(runner, cases, runner.attempt, failure)
                 cause = (
                     None
                     if failure.kind in ("hang", "raises")

@@ -264,7 +264,8 @@ class Runner:
             try:
                 with gpu_errors.typed_out_of_memory(), default_device or as_it_is, allocations, in_place_of_a_gpu:
                     yield made
-                self._synchronize()
+                if self.device.type == "cuda":
+                    torch.cuda.synchronize()
                 if session.faults:
                     raise session.faults[0]
                 if refusal := self._unchecked_launch_error():
@@ -291,10 +292,6 @@ class Runner:
                 self.was_interpreted |= bool(triton.unseen)
                 self.untried |= dict.fromkeys(_unseen(self.launches) if not edge_blocks else ()) | triton.unseen
 
-    def _synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-
     def _unchecked_launch_error(self) -> str | None:
         """Such an error waits for PyTorch's next kernel, which would be one of the checker's own."""
         try:
@@ -316,9 +313,7 @@ class Runner:
         has_run = self.isolation or self.was_emulated or self.was_interpreted
         if self.device.type == "cpu" and not has_run and (demand := gpu_errors.demand_for_a_gpu(error)):
             raise UnsupportedError(f"it needs a GPU, since it insists on one: {demand}")
-        try:
-            self._synchronize()
-        except RuntimeError as lasting:
+        if lasting := gpu_errors.lasting_error(self.device):
             raise ContextLost(Failure(line, f"The GPU stopped it: {text}", gpu_errors.fault_kind(lasting))) from None
         self._unchecked_launch_error()  # clears it
         return Failure(

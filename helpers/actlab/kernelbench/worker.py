@@ -19,7 +19,7 @@ from .. import tasks
 from ..checking.agreement import Tolerance, Unjudgeable, without_tf32
 from ..checking.check import PROBES, Check
 from ..checking.failure import ContextLost
-from ..checking.gpu_errors import has_stopped, other_gpu_library
+from ..checking.gpu_errors import lasting_error, other_gpu_library
 from ..checking.problem import Problem
 from ..checking.report import FRAGILE, WRONG, Finding, Report
 from ..checking.runner import Isolation, Runner
@@ -96,7 +96,7 @@ class Worker:
                 if step == OWN_TEST:
                     self._run_own_test(runner)
                 elif step == SIZES:
-                    return self._confirm_findings(has_launched=runner.was_emulated) and not has_stopped(self._device)
+                    return self._confirm_findings(has_launched=runner.was_emulated) and not lasting_error(self._device)
                 elif step == ARGUMENTS and self._against:
                     self._choose_arguments(self._against, runner)
                 elif step == LENGTHS and self._against and self._report.ok:

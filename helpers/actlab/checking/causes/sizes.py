@@ -34,7 +34,7 @@ def by_shape(
             fitted = runner.problem.fit(asked)
             return cases(fitted) if (math.prod(fitted), fitted[-1]) == (math.prod(asked), asked[-1]) else []
 
-        return Axis(runner, exactly, attempt, is_a_race=failure.kind == "race")
+        return Axis(runner, exactly, attempt, failure)
 
     if signature.is_elementwise and all(one.follows_rows for one in signature.arguments if one.is_generated):
         elements = along(lambda length: (length,))
@@ -53,9 +53,9 @@ class Axis:
     """One length, and whether the candidate is right as that changes. `cases` is empty where it cannot be tried."""
 
     def __init__(
-        self, runner: Runner, cases: Callable[[int], Sequence[Case]], attempt: Attempt, *, is_a_race: bool
+        self, runner: Runner, cases: Callable[[int], Sequence[Case]], attempt: Attempt, failure: Failure
     ) -> None:
-        self._runner, self._cases, self._attempt, self._is_a_race = runner, cases, attempt, is_a_race
+        self._runner, self._cases, self._attempt, self._failure = runner, cases, attempt, failure
         self._outcome = functools.cache(self._try)
 
     def _try(self, length: int, phase: int = 0) -> tuple[bool | None, Launch | None]:
@@ -123,7 +123,8 @@ class Axis:
 
     def _what_changes(self, good: int, bad: int) -> str:
         before, after = self._outcome(good)[1], self._outcome(bad)[1]
-        if not (before and after) or self._is_a_race:  # whose message names the threads, which may share a block
+        # A race's message names the threads, which may share a block.
+        if not (before and after) or self._failure.kind == "race":
             return ""
         blocks, threads = math.prod(before.grid), math.prod(before.block)
         if blocks == 1 < math.prod(after.grid):
