@@ -113,6 +113,7 @@ def test_nvcc_reads_a_solutions_device_code_once(head, without_gpu, monkeypatch)
         ("std::cout << x;", "no match for 'operator<<' (operand types are 'std::ostream' and 'at::Tensor')", False),
         ("auto s = at::nn::current();", "'at::nn' has not been declared", True),
         ("Tensor f(torch::Tensor x);", "'Tensor' does not name a type", True),
+        ("namespace at { Tensor y; }", "'Tensor' does not name a type", False),
         ("map seen;", "'map' does not name a type", False),
         ("int n = ONE;", "'ONE' was not declared in this scope", False),
         ("auto x = torch::relu(x);", "conflicting declaration 'auto x'", True),
@@ -144,6 +145,21 @@ def test_a_launch_of_a_function_without_global_is_refused_as_by_nvcc(without_gpu
     source = "void k(float* x) { x[threadIdx.x] = 2; }\nvoid run(torch::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }"
     with pytest.raises(BuildError, match="a host function call cannot be configured"):
         Builder(torch.device("cpu"), contextlib.nullcontext).load_inline("any", "", source)
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("definition", "argument", "result"),
+    [
+        ("int64_t f(at::IntArrayRef sizes) { return sizes[1]; }", [2, 3], 3),
+        ("std::string f(std::string text) { return text; }", "a", "a"),
+        ("float f(torch::Tensor x) { return relu(x.index({1})).item<float>(); }", X, 1),
+    ],
+)
+def test_what_only_a_larger_header_has_is_no_mistake(definition, argument, result, without_gpu):
+    built = Builder(torch.device("cpu"), contextlib.nullcontext).load_inline("any", definition, functions="f")
+    assert built.f(argument) == result
 
 
 def test_a_bare_name_on_an_earlier_line_of_the_statement_may_have_more_overloads():

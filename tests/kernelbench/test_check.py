@@ -21,6 +21,7 @@ HEADER = "import os, signal, time, torch\nfrom torch.utils.cpp_extension import 
 
 def check(*arguments):
     done = python("-m", "actlab", "check", *arguments, "--json")
+    assert "resource_tracker" not in done.stderr
     return done.returncode, json.loads(done.stdout)
 
 
@@ -60,7 +61,7 @@ def test_bad_requests_get_one_line_and_status_2(tmp_path, capsys):
 
 
 def test_a_crash_costs_one_finding(tmp_path):
-    forward = """print("noise" * 100_000)
+    forward = """print("noise" * 100_000); self.lock = __import__("multiprocessing").Lock()
         if x.numel() == 1025: os.kill(os.getpid(), signal.SIGSEGV)
         return torch.relu(x.nan_to_num())"""
     status, report = check(write(tmp_path, forward), "--task", "relu", "--time-limit", 600)

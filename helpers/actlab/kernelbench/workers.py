@@ -45,6 +45,8 @@ def _work(watcher: Connection, output: Connection, environment: dict[str, str]) 
     os.environ.clear()
     os.environ.update(environment, ACTLAB_PROGRESS="0")
     del sys.argv[1:]
+    # Else a lock that a library makes, as tqdm does, is reported as leaked when this process is killed.
+    multiprocessing.set_start_method("fork", force=True)
     if sys.path[0] in ("", str(Path.cwd())):
         del sys.path[0]  # its files would hide a solution's imports
     worker.main(watcher)

@@ -98,6 +98,8 @@ def holds_with_any_header(project: Project, error: BuildError, lighter: Names, r
     code, message = "".join(one.code for one in project.all_sources), diagnostics.first_error(error.log)
     if error.line is None or "emulator::" in message or (real.macros - lighter.macros) & set(re.findall(r"\w+", code)):
         return False
+    if not diagnostics.is_in_own_code(project, error.log):  # such as a type that only pybind11 itself can bind
+        return False
     if "has no member named" in message or re.match(r"#\s*include", error.line):  # classes and folders are the same
         return True
     name = unknown_name(error)
@@ -109,7 +111,7 @@ def holds_with_any_header(project: Project, error: BuildError, lighter: Names, r
         return True
     if not name and _OF_A_LIBRARY.search(message):  # it may lack an overload, or a type's definition
         return False
-    if re.search(r"\busing\s+namespace\b", code):
+    if re.search(r"\busing\s+namespace\b|\bnamespace\s+(?:at|c10|caffe2|torch|std|pybind11)\b", code):
         return name is not None and name not in real.words
     suspects, line = [name] if name else re.findall(r"\w+", error.line), error.line
     if re.match(rf"'{name}' (?:was not declared in this scope|does not name a type)", message):

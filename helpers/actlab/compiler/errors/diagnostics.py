@@ -160,6 +160,11 @@ def _is_a_function_of_cuda(name: str) -> bool:
     return name in ("min", "max", "rsqrt") or hasattr(ctypes.CDLL("libm.so.6"), name)
 
 
+def is_in_own_code(project: Project, log: str) -> bool:
+    """Whether the first error lies in the project's own files, and not in a template that they use."""
+    return any(project.quote(*place) for place in _places(project, log)[:1])
+
+
 def _places(project: Project, log: str) -> list[tuple[str, int]]:
     """The faulty line and, if that is in a header, the line of the main file that led there."""
     errors = list(_ERROR.finditer(log))
