@@ -110,10 +110,6 @@ def copies_on_cpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[
     return tree_map_only(Tensor, moved, (args, kwargs))
 
 
-def has_redzones(tensor: Tensor) -> bool:
-    return hasattr(tensor.untyped_storage(), "_redzone_buffer")
-
-
 def redzones(tensor: Tensor) -> tuple[Tensor, Tensor] | None:
     """The bytes before and after a tensor's storage; None if it has no redzones."""
     buffer = getattr(tensor.untyped_storage(), "_redzone_buffer", None)
@@ -164,7 +160,7 @@ class RedzoneAllocations(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         allocates = func.overloadpacket in ALLOCATORS
         if allocates and result.numel() and not result.is_meta and not (kwargs or {}).get("pin_memory"):
-            result = result if has_redzones(result) else poisoned_like(result, filling=self.filling)
+            result = result if redzones(result) else poisoned_like(result, filling=self.filling)
         if isinstance(result, Tensor):
             result = self._placed(result, _arguments_of(args, kwargs or {}), is_a_move=func.overloadpacket is _aten.to)
         is_new = allocates or func.overloadpacket in (_aten.zeros, _aten.zeros_like, _aten.new_zeros)

@@ -20,7 +20,7 @@ from ..common.errors import Interrupted, KernelError
 from .faults import Quote, skipped_barrier, with_lines
 from .memory_spaces import MemorySpace, is_on_host, mark, space_of
 from .placeholders import Placeholder, Placeholders, own_values, placeholder_behind
-from .redzones import REDZONE_BYTES, RedzoneAllocations, has_redzones, span, take_as_output
+from .redzones import REDZONE_BYTES, RedzoneAllocations, redzones, span, take_as_output
 from .regions import Region, region_of_array
 from .runtime import Launch, Runtime, Settings, frames_at
 
@@ -158,7 +158,7 @@ class _Regions:
 
     def add_tensor(self, name: str, tensor: Tensor, space: MemorySpace, *, is_output: bool = False) -> Region:
         region = Region.of(name, tensor, is_output=is_output)
-        self.add(region, space, REDZONE_BYTES if has_redzones(tensor) else 0)
+        self.add(region, space, REDZONE_BYTES if redzones(tensor) else 0)
         if placeholder := placeholder_behind(tensor):
             session = current_session()
             values_of = session.sampling.values_of if session and session.sampling else own_values
