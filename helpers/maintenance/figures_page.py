@@ -116,7 +116,7 @@ def _llama(path: Path) -> list[str]:
     stale = " The kernels have changed since." * (record["kernels"] != peers.fingerprint_of(*llama.FILES))
     saved = "Under `torch.compile`, the swap saves {:.2f} ± {:.2f} ms a step.".format(*record["saved_when_compiled_ms"])
     table = _table(["", "ms a step", "peak GiB", "loss"], rows)
-    return [table, f"{saved}\n{record['card']}, {record['setting']}.{stale}"]
+    return [f"**{record['card']}**, {record['setting']}.{stale}", table, saved]
 
 
 def _llama_headline(card: str) -> str:
