@@ -9,6 +9,7 @@ import torch
 import actlab
 from actlab.common.errors import Declined, KernelError
 from actlab.compiler import machine_code
+from actlab.emulator.session import Session
 from actlab.estimating import card_choice
 from actlab.estimating.calibration.microbenchmarks import microbenchmarks
 from actlab.estimating.sass import run
@@ -317,3 +318,12 @@ def test_what_atomics_leave_in_shared_memory_decides_later_branches(kind, update
 }}"""
     guess = actlab.estimate(build_cell(source)["k"][1, 64], torch.empty(64))
     assert sum(one.bytes_moved for one in guess.lines) == 16 * 4
+
+
+def test_a_later_call_knows_nothing_of_an_estimates_tensors(without_gpu):
+    """Their size would raise the count of accesses at which a thread is taken to be stuck."""
+    results = []
+    actlab.estimate(lambda x: results.append(actlab.functional.relu(x)), X)
+    with Session() as session:
+        actlab.functional.relu(torch.ones(4))
+    assert results and max(region.size for region in session.calls[0].regions) < X.nbytes

@@ -76,6 +76,8 @@ class Sampling:
     multiprocessors: int  # of the card that host code may ask about
     placeholders: Placeholders
     values_of: Callable[[Placeholder], np.ndarray] = own_values  # which must stay alive
+    # As _kept. In that list, their size would let a later call's endless loop run for minutes.
+    kept: list[tuple[StorageWeakRef, Region]] = field(default_factory=list)
 
 
 @dataclass
@@ -175,7 +177,9 @@ class _Regions:
         self.argument_count = len(self.known)
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         views = [one for one in self.known if one.gaps]
-        for _, region in _kept:
+        session = current_session()
+        sampled = session.sampling.kept if session and session.sampling else []
+        for region in (region for storage, region in [*_kept, *sampled] if not storage.expired()):
             if any(0 <= view.start - region.start < region.size for view in views):
                 continue  # it would excuse a write to the view's gaps
             self.add(replace(region, name="an earlier result", is_output=False, gaps=()), MemorySpace.EITHER)
@@ -190,7 +194,9 @@ class _Regions:
             outputs = sum(region.is_output for region in self.known)
             name = f"output {outputs + 1}" if outputs else "the output"
             region = self.add_tensor(name, tensor, space_of(tensor), is_output=True)
-        _kept.append((StorageWeakRef(tensor.untyped_storage()), region))
+        session = current_session()
+        kept = session.sampling.kept if session and session.sampling else _kept
+        kept.append((StorageWeakRef(tensor.untyped_storage()), region))
 
 
 def call_checked(
