@@ -23,7 +23,6 @@ from .runner import Runner
 _SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 31, 33, 255, 257, 1000, 1023, 1025, 4099]
 _RANKS = [(1, 7), (7, 1), (3, 5), (3, 8), (2, 3, 5), (2, 3, 4, 5), (33, 65), (2, 1030), (65539,)]
 _WIDTHS = [size + change for size in (32, 128, 256, 512, 1024) for change in (-1, 0, 1)] + [2049, 4099]
-_WIDE, _ABOVE_A_BLOCK = 1 << 15, (257, 1025)
 _MANY_ROWS = (1030, 8)  # more than a block has threads
 _LONG, _LONG_SHAPES = 65537, [(0,), (1, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)]  # before the width; 0 is the long one
 _WIDEST = (2, _LONG * 256)
@@ -84,9 +83,7 @@ def _row_shapes(runner: Runner) -> list[Shape]:
     signature = runner.signature
     if signature.is_elementwise:
         return []
-    # Where a column stands for many elements, the wide rows are only those just above a block.
-    widths = [one for one in _WIDTHS if one * signature.width_step <= _WIDE or one in _ABOVE_A_BLOCK]
-    shapes = [*((3, width * signature.width_step) for width in widths), _MANY_ROWS]
+    shapes = [*((3, width * signature.width_step) for width in _WIDTHS), _MANY_ROWS]
     return list(dict.fromkeys(map(runner.problem.fit, shapes)))
 
 
