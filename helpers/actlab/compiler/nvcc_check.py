@@ -6,7 +6,6 @@ A host compiler accepts some things that nvcc does not, and the emulator lacks s
 import contextlib
 import dataclasses
 import functools
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -123,15 +122,11 @@ def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -
     except UnsupportedError:
         raise
     except BuildError as error:
-        is_the_authors = error.line is not None and not _is_an_include(error.line)
+        is_the_authors = error.line is not None and not sure_errors.is_at_an_include(error)
         if is_the_authors or _refuses_the_flags(project):
             raise
         return False
     return True
-
-
-def _is_an_include(line: str | None) -> bool:
-    return bool(re.match(r"#\s*include", line or ""))
 
 
 def _refuses_the_flags(project: Project) -> bool:
@@ -146,7 +141,7 @@ def _is_settled_quickly(project: Project, error: BuildError) -> bool:
     for smaller, with_host_code in _smaller_projects(project, error):
         try:
             is_accepted = _ask(compiler, smaller, with_host_code)
-            if is_unsupported or (not is_accepted and _is_an_include(error.line)):
+            if is_unsupported or (not is_accepted and sure_errors.is_at_an_include(error)):
                 return True
         except UnsupportedError:
             raise

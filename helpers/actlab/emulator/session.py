@@ -144,8 +144,8 @@ _kept: list[tuple[StorageWeakRef, Region]] = []  # host code may hold on to a te
 
 
 class _Regions:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, sampling: Sampling | None) -> None:
+        self._runtime, self._sampling = runtime, sampling
         self.known: list[Region] = []
         self.argument_count = 0
         self._alive: list[Tensor] = []  # so that no address is used twice within a call
@@ -162,8 +162,7 @@ class _Regions:
         region = Region.of(name, tensor, is_output=is_output)
         self.add(region, space, REDZONE_BYTES if redzones(tensor) else 0)
         if placeholder := placeholder_behind(tensor):
-            session = current_session()
-            values_of = session.sampling.values_of if session and session.sampling else own_values
+            values_of = self._sampling.values_of if self._sampling else own_values
             self._runtime.fill(placeholder.start, placeholder.size, values_of(placeholder))
         self._alive.append(tensor)
         return region
@@ -177,8 +176,7 @@ class _Regions:
         self.argument_count = len(self.known)
         _kept[:] = [(storage, region) for storage, region in _kept if not storage.expired()]
         views = [one for one in self.known if one.gaps]
-        session = current_session()
-        sampled = session.sampling.kept if session and session.sampling else []
+        sampled = self._sampling.kept if self._sampling else []
         for region in (region for storage, region in [*_kept, *sampled] if not storage.expired()):
             if any(0 <= view.start - region.start < region.size for view in views):
                 continue  # it would excuse a write to the view's gaps
@@ -194,8 +192,7 @@ class _Regions:
             outputs = sum(region.is_output for region in self.known)
             name = f"output {outputs + 1}" if outputs else "the output"
             region = self.add_tensor(name, tensor, space_of(tensor), is_output=True)
-        session = current_session()
-        kept = session.sampling.kept if session and session.sampling else _kept
+        kept = self._sampling.kept if self._sampling else _kept
         kept.append((StorageWeakRef(tensor.untyped_storage()), region))
 
 
@@ -220,7 +217,7 @@ def call_checked(
         and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     )
     with _one_call_at_a_time:
-        regions = _Regions(runtime)
+        regions = _Regions(runtime, session.sampling)
         try:
             runtime.configure(session.settings(interruptible=interruptible))
             runtime.watch(sorted(session.focus.offsets) if session.focus else [])

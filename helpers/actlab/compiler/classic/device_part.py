@@ -23,11 +23,12 @@ def device_part(text: str, instances: Iterable[str]) -> str | None:
     device_only = re.findall(r"(?<!__host__ )__device__(?!\s+__host__)[^;{(=]*?(\w+)\s*[(\[]", code)
     if _ONLY_IN_KERNELS.search(host) or any(re.search(rf"\b{name}\b", host) for name in device_only):
         return None
-    launched = set(re.findall(r"(\w+)\s*(?:<[^;{}()]*>\s*)?<<<", host)) - set(_KERNEL.findall(code))
+    kernel_names = _KERNEL.findall(code)
+    launched = set(re.findall(r"(\w+)\s*(?:<[^;{}()]*>\s*)?<<<", host)) - set(kernel_names)
     if any(re.search(rf"\b{name}\s*\(", code) for name in launched):  # a function without __global__
         return None
     text = apply_edits(text, [(start, end, "") for start, end in dropped])
-    kernels = "|".join(_KERNEL.findall(code)) or "(?!)"
+    kernels = "|".join(kernel_names) or "(?!)"
     used = {found[1] for name in instances if (found := re.match(rf"void ((?:\w+::)*(?:{kernels})<.*>)\(", name))}
     uses = [f"(void*){name}" for name in sorted(used) if "c10::" not in name]
     part = f"{_OF_PYTORCH.sub('', text)}\nvoid* actlab_instances[] = {{{', '.join([*uses, 'nullptr'])}}};\n"

@@ -68,6 +68,10 @@ def is_of_linking(error: BuildError) -> bool:
     return error.line is None and "multiple definition of" in diagnostics.first_error(error.log)
 
 
+def is_at_an_include(error: BuildError) -> bool:
+    return bool(re.match(r"#\s*include", error.line or ""))
+
+
 def lacks_a_brace(project: Project, error: BuildError) -> bool:
     is_open = any(one.code.count("{") > one.code.count("}") for one in project.all_sources)
     return is_open and "at end of input" in diagnostics.first_error(error.log)
@@ -100,7 +104,7 @@ def holds_with_any_header(project: Project, error: BuildError, lighter: Names, r
         return False
     if not diagnostics.is_in_own_code(project, error.log):  # such as a type that only pybind11 itself can bind
         return False
-    if "has no member named" in message or re.match(r"#\s*include", error.line):  # classes and folders are the same
+    if "has no member named" in message or is_at_an_include(error):  # classes and folders are the same
         return True
     name = unknown_name(error)
     if not name and _OF_ITS_OWN_TEXT.match(message):
