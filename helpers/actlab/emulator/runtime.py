@@ -219,7 +219,7 @@ class Runtime:
         count = ctypes.c_int64()
         getter.restype = ctypes.c_void_p
         address = getter(ctypes.byref(count))
-        return np.frombuffer(ctypes.string_at(address, count.value * dtype.itemsize), dtype).copy()
+        return np.frombuffer(bytearray(ctypes.string_at(address, count.value * dtype.itemsize)), dtype)
 
 
 def _argument(record: np.void) -> np.generic:

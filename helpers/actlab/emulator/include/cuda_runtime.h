@@ -30,7 +30,6 @@
 #include "emulator/entry.h"
 #include "emulator/launch.h"
 #include "emulator/memory_api.h"
-#include "emulator/mma.h"
 #include "emulator/rounding.h"
 #include "emulator/runtime_api.h"
 #include "emulator/special_functions.h"

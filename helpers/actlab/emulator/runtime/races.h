@@ -24,9 +24,11 @@ struct Record {
   int32_t instruction;  // counted from the kernel's entry
   uint16_t thread;
   uint8_t bytes;  // of the cell, one bit each
-  Way way : 6;
-  bool is_for_its_block : 1;  // an atomic such as atomicAdd_block
-  bool is_update : 1;  // a write to what the thread has only just read
+  uint8_t manner;  // the next three. With bit-fields GCC would build each record in memory, and stall on reading it
+
+  Way way() const { return Way(manner >> 2); }
+  bool is_for_its_block() const { return manner & 2; }  // an atomic such as atomicAdd_block
+  bool is_update() const { return manner & 1; }         // a write to what the thread has only just read
 };
 
 struct Cell {
@@ -98,21 +100,17 @@ void begin_launch() {
 
 void begin_block() { ordering::begin_block(), next_shared_cell = 0; }
 
-inline bool is_ordered(const Record& earlier, uint32_t oldest, uintptr_t address) {
-  if (earlier.time < oldest || is_ordered_in_the_block(earlier.thread, earlier.time)) return true;
-  return !acquisitions.empty() &&
-         is_ordered_by_a_flag(earlier.block, earlier.thread, earlier.time, is_atomic(earlier.way) ? address : 0);
-}
-
 inline bool is_out_of_scope(const Record& earlier, bool is_for_its_block) {
-  return (earlier.is_for_its_block || is_for_its_block) && earlier.block != block_number;
+  return (earlier.is_for_its_block() || is_for_its_block) && earlier.block != block_number;
 }
 
-inline bool conflicts(const Record& earlier, const Record& access, uint32_t oldest, uintptr_t address) {
-  if (earlier.time < oldest || !(earlier.bytes & access.bytes)) return false;
-  const Way a = earlier.way, b = access.way, weaker = std::min(a, b), stronger = std::max(a, b);
-  if ((is_atomic(weaker) && !is_out_of_scope(earlier, access.is_for_its_block)) || (weaker == Way::volatile_write && stronger == Way::polled)) return false;
-  return !is_ordered(earlier, oldest, address);
+// Of two accesses that no barrier orders.
+inline bool conflicts(const Record& earlier, const Record& access, uintptr_t address) {
+  if (!(earlier.bytes & access.bytes)) return false;
+  const Way a = earlier.way(), b = access.way(), weaker = std::min(a, b), stronger = std::max(a, b);
+  if ((is_atomic(weaker) && !is_out_of_scope(earlier, access.is_for_its_block())) || (weaker == Way::volatile_write && stronger == Way::polled)) return false;
+  return acquisitions.empty() ||
+         !is_ordered_by_a_flag(earlier.block, earlier.thread, earlier.time, is_atomic(a) ? address : 0);
 }
 
 const char* what_lies_between(const Record& other, bool both_update) {
@@ -167,15 +165,51 @@ __attribute__((noinline)) void suspect(const Region& region, uintptr_t address, 
   suspects.push_back(std::move(access));
 }
 
-inline void touch_cells(const Region& region, size_t start, size_t bytes, bool is_write, Record access) {
+// A Record that is passed to a function goes through memory, and the CPU stalls on reading it back whole.
+#define IN_THE_HOOK __attribute__((always_inline)) inline
+
+inline uint32_t oldest_in(const Region& region) { return region.is_shared ? block_time : launch_time; }
+
+// `whole` is the access, of which `length` bytes at `offset` are in this cell.
+IN_THE_HOOK void touch_again(const Region& region, Cell& cell, size_t offset, size_t length, Span whole, bool is_write,
+                             Record access) {
+  const uint32_t oldest = oldest_in(region);
+  const auto judge = [&](const Record& other, bool other_wrote) __attribute__((always_inline)) {
+    // A loop around atomicCAS starts from a plain read, and is right whatever that gives.
+    const bool is_retried =
+        other_wrote ? !is_write && other.way() == Way::compare_and_swap : access.way() == Way::compare_and_swap;
+    if (conflicts(other, access, region.start + offset) &&
+        (!is_retried || is_out_of_scope(other, access.is_for_its_block()))) {
+      const bool both_update = !is_write && other.is_update() && cell.reads[0].instruction == access.instruction;
+      suspect(region, region.start + offset, length, is_write, entry() + access.instruction, other, other_wrote,
+              both_update, whole);
+    }
+  };
+  const auto may_race = [&](const Record& other) {
+    return other.time >= oldest && !is_ordered_in_the_block(other.thread, other.time);
+  };
+  if (may_race(cell.write)) judge(cell.write, true);
+  if (is_write) {
+    for (const Record& read : cell.reads) {
+      if (may_race(read)) judge(read, false);
+    }
+    cell.write = access;
+  } else {
+    if (cell.write.time >= oldest && cell.write.thread != thread_number) mark_launch(&LaunchRecord::exchanges_values);
+    cell.reads[may_race(cell.reads[0])] = access;  // so that two different readers are kept
+  }
+}
+
+IN_THE_HOOK void touch_cells(const Region& region, size_t start, size_t bytes, bool is_write, Record access) {
   const unsigned shift = cell_shift(region);
-  const uint32_t oldest = region.is_shared ? block_time : launch_time;
+  const uint32_t oldest = oldest_in(region);
   for (size_t offset = start, end = offset + bytes, length; offset < end; offset += length) {
     const size_t into_cell = offset & ((1u << shift) - 1);
     length = std::min(end - offset, (size_t(1) << shift) - into_cell);
     access.bytes = ((1u << length) - 1) << into_cell;
     const uint64_t number = region.first_cell + (offset >> shift);
     Cell& cell = region.is_shared ? cells[global_cells + number % shared_cells] : cells[number % global_cells];
+    __builtin_prefetch(&cell + 32, true);
     const uint32_t tag = number / shared_cells;  // the low bits chose the cell
     const bool is_fresh = cell.tag != tag || cell.latest < oldest;
     if (cell.tag != tag && cell.latest >= oldest) mark_launch(&LaunchRecord::forgets_accesses);
@@ -185,26 +219,7 @@ inline void touch_cells(const Region& region, size_t start, size_t bytes, bool i
       (is_write ? cell.write : cell.reads[0]) = access;
       continue;
     }
-    const auto judge = [&](const Record& other, bool other_wrote) {
-      // A loop around atomicCAS starts from a plain read, and is right whatever that gives.
-      const bool is_retried =
-          other_wrote ? !is_write && other.way == Way::compare_and_swap : access.way == Way::compare_and_swap;
-      if (conflicts(other, access, oldest, region.start + offset) &&
-          (!is_retried || is_out_of_scope(other, access.is_for_its_block))) {
-        const bool both_update = !is_write && other.is_update && cell.reads[0].instruction == access.instruction;
-        suspect(region, region.start + offset, length, is_write, entry() + access.instruction, other, other_wrote,
-                both_update, {region.start + start, bytes});
-      }
-    };
-    judge(cell.write, true);
-    if (is_write) {
-      judge(cell.reads[0], false), judge(cell.reads[1], false);
-      cell.write = access;
-    } else {
-      if (cell.write.time >= oldest && cell.write.thread != thread_number) mark_launch(&LaunchRecord::exchanges_values);
-      const Record& first = cell.reads[0];  // it stays if it may still race, so that two different readers are kept
-      cell.reads[first.time >= oldest && !is_ordered_in_the_block(first.thread, first.time)] = access;
-    }
+    touch_again(region, cell, offset, length, {region.start + start, bytes}, is_write, access);
   }
 }
 
@@ -212,7 +227,8 @@ inline void touch(Region& region, uintptr_t address, size_t bytes, bool is_write
   static uintptr_t last_read;
   const int32_t place = int32_t(static_cast<const char*>(instruction) - entry());
   const bool is_update = is_write && last_read == address;
-  const Record access{now, block_number, place, uint16_t(thread_number), 0, way, is_for_its_block, is_update};
+  const uint8_t manner = uint8_t(way) << 2 | is_for_its_block << 1 | is_update;
+  const Record access{now, block_number, place, uint16_t(thread_number), 0, manner};
   last_read = is_write ? 0 : address;
   const size_t start = address - region.start;
   // A launch that starts on a tensor with single elements most likely goes on so, and groups would only cost time.
@@ -221,6 +237,7 @@ inline void touch(Region& region, uintptr_t address, size_t bytes, bool is_write
   for (size_t offset = start / 16 * 16; region.grouping == Grouping::on && offset < start + bytes; offset += 16) {
     const uint64_t number = region.first_cell + offset / 16;
     Group& group = groups[number % group_count];
+    __builtin_prefetch(&group + 64, true);
     const uint32_t tag = number / group_count;
     const bool is_fresh = group.tag != tag || group.latest < launch_time;
     if (group.tag != tag && group.latest >= launch_time) mark_launch(&LaunchRecord::forgets_accesses);

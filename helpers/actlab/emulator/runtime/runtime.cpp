@@ -17,6 +17,7 @@
 #include "access_hooks.h"
 #include "undefined_hooks.h"
 #include "scheduler.h"
+#include "mma.h"
 #include "repeats.h"
 #include "launch.h"
 #include "program.h"

@@ -29,6 +29,7 @@ struct Thread {
   Fiber* fiber;
   unsigned mask;
   uint64_t offer;
+  const Exchange* received;
   const char* intrinsic;    // in which it waits for its warp
   const void* barrier;      // where it waits
   const void* last_access;  // before it ended
@@ -49,7 +50,7 @@ constexpr int most_polls = 64;  // before a thread lets the others of its block 
 std::deque<Fiber> fibers;
 std::vector<Fiber*> idle;
 Thread threads[1024];
-Exchange received[1024];  // apart from the threads, which then fit in the CPU's first cache
+Exchange exchanges[1024];  // by the first thread of a meeting
 int thread_count, started_count, waiting_count, converging_count, barrier_votes;
 std::vector<Departure> departures;
 std::vector<std::pair<const void*, const void*>> departures_seen;
@@ -77,7 +78,7 @@ void run_threads() {
       enter(thread);
       accesses_of_thread = iterations = 0;
       thread.has_departed = false;
-      ++steps;
+      steps += 4;  // starting a thread costs about as much as that many accesses
       sampling::is_on() ? sampling::run_thread() : running->run_thread(running->closure);
       thread.state = State::ended, thread.last_access = last_access;
       thread.last_return = last_access ? nullptr : last_return, thread.lines_into_loop = lines_into_loop;
@@ -129,6 +130,11 @@ Thread& wait_at(State state, unsigned mask, uint64_t offer) {
   return thread;
 }
 
+const Exchange& meet_warp(const char* intrinsic, unsigned mask, uint64_t offer, const void* caller) {
+  if (running) current->intrinsic = intrinsic, current->barrier = caller;
+  return *wait_at(State::at_warp, mask, offer).received;
+}
+
 bool is_same(const char* a, const char* b) { return a == b || strcmp(a, b) == 0; }
 
 // As on a GPU, a thread that has ended is not waited for.
@@ -137,7 +143,7 @@ bool release_warps() {
   for (int t = 0; t < thread_count; ++t) {
     if (threads[t].state != State::at_warp) continue;
     Thread* warp = threads + t / 32 * 32;
-    Exchange exchange{};
+    Exchange& exchange = exchanges[t] = {};
     bool complete = true;
     for (int lane = 0; lane < 32 && warp + lane < threads + thread_count; ++lane) {
       if (!(threads[t].mask >> lane & 1) || warp[lane].state == State::ended) continue;
@@ -150,8 +156,7 @@ bool release_warps() {
       ordering::meet(t / 32, exchange.lanes, threads[t].mask == ~0u, is_same(threads[t].intrinsic, "__syncwarp"));
     for (int lane = 0; complete && lane < 32; ++lane) {
       if (!(exchange.lanes >> lane & 1)) continue;
-      received[warp + lane - threads] = exchange;
-      warp[lane].state = State::ready;
+      warp[lane].received = &exchange, warp[lane].state = State::ready;
       released = true;
     }
   }
@@ -290,8 +295,8 @@ void run_block(uint64_t number) {
 // Throws if a thread called fail.
 void run_grid(const Launch& launch) {
   const dim3 grid = launch.grid_size, block = launch.block_size;
-  emulator_position.grid_size = grid;
-  emulator_position.block_size = block;
+  emulator_position.grid_size = {grid.x, grid.y, grid.z};
+  emulator_position.block_size = {block.x, block.y, block.z};
   thread_count = int(block.x * block.y * block.z);
   for (int t = 0; t < thread_count; ++t) {
     threads[t].index = {t % block.x, t / block.x % block.y, t / block.x / block.y};
@@ -345,9 +350,8 @@ Exchange emulator_meet_warp(const char* intrinsic, unsigned mask, uint64_t value
     fail("undefined", "takes part in a shuffle or __syncwarp whose mask leaves its own lane out",
          __builtin_return_address(0));
   }
-  if (running) current->intrinsic = intrinsic, current->barrier = __builtin_return_address(0);
   if (source >= 0) mark_launch(&LaunchRecord::uses_shuffles);
-  return received[&wait_at(State::at_warp, mask, value) - threads];
+  return meet_warp(intrinsic, mask, value, __builtin_return_address(0));
 }
 
 unsigned emulator_active_lanes(int line) {
@@ -372,8 +376,6 @@ void emulator_note_return(int lines) {
 }
 
 void emulator_note_spinning(bool is_so) { is_spinning = is_so; }
-
-void emulator_note_mma() { mark_launch(&LaunchRecord::uses_mma); }
 
 bool emulator_in_kernel() { return running; }
 

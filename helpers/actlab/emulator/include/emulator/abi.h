@@ -16,9 +16,9 @@ struct dim3 {
 
 namespace emulator {
 
+// No dim3, since GCC does not take an object with a constructor for a constant.
 struct Position {
-  uint3 thread, block;
-  dim3 block_size, grid_size;
+  uint3 thread, block, block_size, grid_size;
 };
 
 constexpr size_t most_shared_on_request = 163 * 1024;
@@ -68,7 +68,7 @@ EMULATOR_API emulator::Exchange emulator_meet_warp(const char* intrinsic, unsign
                                                    int source = -1, int width = 32);
 EMULATOR_API unsigned emulator_active_lanes(int line);
 EMULATOR_API int64_t emulator_clock();
-EMULATOR_API void emulator_note_mma();
+EMULATOR_API void emulator_mma(float* d, const float* a, const float* b);
 EMULATOR_API void emulator_note_shuffle(const char* intrinsic, const char* type, int lane, const void* value,
                                         size_t bytes);
 EMULATOR_API void* emulator_shared(void** slot, size_t bytes, size_t item_bytes, const char* name, const char* type);

@@ -23,6 +23,8 @@ namespace emulator {
 inline int thread_in_block() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 inline int lane() { return thread_in_block() % 32; }
 
+EMULATOR_MEETING void mma(float* d, const float* a, const float* b) { emulator_mma(d, a, b); }
+
 template <class T>
 EMULATOR_MEETING T shuffle(const char* intrinsic, unsigned mask, T value, int source, int width) {
   static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");

@@ -4,13 +4,13 @@
 #include <typeinfo>
 #include <utility>
 
-#include "abi.h"
+#include "launch.h"
 
 namespace emulator {
 
 // Each argument lies at the start of 8 bytes. Python refuses a kernel with a wider one.
 template <class... Parameters, size_t... I>
-void unpack(void (*kernel)(Parameters...), const uint64_t* arguments, std::index_sequence<I...>) {
+EMULATOR_UNCHECKED void unpack(void (*kernel)(Parameters...), const uint64_t* arguments, std::index_sequence<I...>) {
   kernel(*reinterpret_cast<const std::remove_reference_t<Parameters>*>(arguments + I)...);
 }
 

@@ -11,8 +11,8 @@
 
 static const uint3& threadIdx = emulator_position.thread;
 static const uint3& blockIdx = emulator_position.block;
-static const dim3& blockDim = emulator_position.block_size;
-static const dim3& gridDim = emulator_position.grid_size;
+static const dim3& blockDim = reinterpret_cast<const dim3&>(emulator_position.block_size);
+static const dim3& gridDim = reinterpret_cast<const dim3&>(emulator_position.grid_size);
 constexpr int warpSize = 32;
 
 namespace emulator {
