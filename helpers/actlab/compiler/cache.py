@@ -20,6 +20,7 @@ SIZE_LIMIT = 2 << 30
 _LARGE = 1 << 24
 _MANIFEST = "manifest.json"  # written last: a folder without it is a failed or interrupted build
 _ENTRY = re.compile(r"build-([0-9a-f]{16})(-discarded-\w+)?")
+_uncounted: dict[Path, int] = {}  # bytes, by cache
 
 
 def folder() -> Path:
@@ -70,7 +71,7 @@ def get(key: str, make: Callable[[Path], Path], *, is_inner: bool = False) -> Pa
             shorten_interrupt(interrupt, "the build was stopped, and starts afresh the next time.")
             raise
         finally:
-            _evict(root)
+            _make_room(root, _entry_size(entry))
     return product
 
 
@@ -146,6 +147,14 @@ def _last_use(entry: Path) -> float:
         return entry.stat().st_mtime
     except OSError:
         return 0
+
+
+def _make_room(root: Path, added: int) -> None:
+    """Adding up a full cache takes longer than a small build, so it waits until this process has added a hundredth."""
+    _uncounted[root] = _uncounted.get(root, SIZE_LIMIT) + added
+    if _uncounted[root] > SIZE_LIMIT // 100:
+        _uncounted[root] = 0
+        _evict(root)
 
 
 def _evict(root: Path) -> None:

@@ -76,5 +76,10 @@ def checks_for(own_code: str, *, clang: bool) -> list[str]:
     return ["-fsanitize=alignment,bounds,object-size,shift-exponent"] if can_fail and not clang else []
 
 
+def libraries_for_kernels(*, clang: bool) -> list[str]:
+    """Device code needs little of the C++ library, which the runtime has loaded. Linking it is a fifth of a build."""
+    return [] if clang else ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
+
+
 def link_flags(*, clang: bool) -> list[str]:
     return ["-Wl,--wrap=__stack_chk_fail", *(["-Wl,--wrap=memcpy"] if clang else [])]
