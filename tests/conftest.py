@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-import forked_kernels
+import fork_server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -19,24 +19,22 @@ def pytest_configure(config):
     # Else glibc hands each large tensor back to the system, which then clears its pages for the next.
     limits = f"glibc.malloc.mmap_threshold={256 << 20}:glibc.malloc.trim_threshold={512 << 20}"
     os.environ.setdefault("GLIBC_TUNABLES", limits)
-    gc.set_threshold(forked_kernels.GC_THRESHOLD)
+    gc.set_threshold(fork_server.GC_THRESHOLD)
     config.pluginmanager.register(ForkedKernels())
 
 
 class ForkedKernels:
     """A plugin, since the hooks of this file do not reach the lessons."""
 
-    server = forked_kernels.Server()
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item):
         if item.path.suffix != ".ipynb" or not item.config.option.nbval_current_env:
             return (yield)
-        with mock.patch("jupyter_client.provisioning.local_provisioner.launch_kernel", self.server.launch_kernel):
+        with mock.patch("jupyter_client.provisioning.local_provisioner.launch_kernel", fork_server.launch_kernel):
             return (yield)
 
     def pytest_unconfigure(self):
-        self.server.close()
+        fork_server.close()
 
 
 def pytest_addoption(parser):

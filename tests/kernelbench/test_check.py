@@ -71,8 +71,9 @@ def test_a_crash_costs_one_finding(tmp_path):
     assert "the problem's full shape, 4096 x 393216" in report["not_tried"]
 
 
-def test_running_out_of_time_is_no_verdict(tmp_path):
-    status, report = check(write(tmp_path, "time.sleep(600)"), "--task", "relu", "--time-limit", 1)
+def test_running_out_of_time_is_no_verdict(tmp_path, capsys):
+    status = main(["check", str(write(tmp_path, "time.sleep(600)")), "--task", "relu", "--time-limit", "1", "--json"])
+    report = json.loads(capsys.readouterr().out)
     assert (status, report["findings"]) == (2, []) and "gave no answer within" in report["unjudged"]
 
 

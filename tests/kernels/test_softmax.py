@@ -12,7 +12,7 @@ import actlab
 from actlab.emulator.session import Session
 from actlab.functional import softmax
 from actlab.notebook.magic import build_cell
-from support import DTYPES, VIEWS, each_dtype, require_gpu_memory
+from support import DTYPES, VIEWS, each_dtype, require_gpu_memory, write_files_of
 
 
 def assert_trains_like_pytorch(x, dim=-1, grad_y=None):
@@ -109,31 +109,22 @@ def test_a_grid_over_four_billion_elements_is_not_taken_for_a_race():
     assert {one.kind for one in report.findings} <= {"no-gradient", "dtype"}, report
 
 
-RMS_NORM = """#include "rows.cuh"
-struct RmsNorm {
-  float eps;
-  template <class Real> __device__ Real summarize(Real x, Real) const { return x * x; }
-  template <class Real> __device__ Real combine(Real a, Real b) const { return a + b; }
-  template <class Real> __device__ auto finish(Real sum, int64_t width) const {
-    const Real scale = rsqrt(sum / width + eps);
-    return [=](Real x, Real weight) { return x * scale * weight; };
-  }
-};
-Tensor rms_norm(Tensor x, Tensor weight, double eps) { return actlab::map_rows(RmsNorm{float(eps)}, -1, x, weight); }
-ACTLAB_OPERATOR(rms_norm, "(Tensor x, Tensor weight, float eps=1e-6) -> Tensor")
-"""
+@pytest.fixture
+def rms_norm_file(tmp_path):
+    write_files_of("docs/helpers.md", tmp_path)
+    return tmp_path / "rms_norm.cu"
 
 
-def test_a_learners_formula_for_rows_takes_a_row_of_weights(device):
-    rms_norm = build_cell(RMS_NORM)["rms_norm"]
+def test_a_learners_formula_for_rows_takes_a_row_of_weights(rms_norm_file, device):
+    rms_norm = actlab.load(rms_norm_file).rms_norm
     for width in widths(device):
         x, weight = torch.randn(3, width, device=device), torch.randn(width, device=device)
-        torch.testing.assert_close(rms_norm(x, weight), F.rms_norm(x, (width,), weight, 1e-6))
+        torch.testing.assert_close(rms_norm(x, weight, 0.1), F.rms_norm(x, (width,), weight, 0.1))
 
 
-def test_a_forgotten_header_is_named(without_nvcc):
+def test_a_forgotten_header_is_named(rms_norm_file, without_nvcc):
     with pytest.raises(RuntimeError, match='add the line #include "rows.cuh"'):
-        build_cell(RMS_NORM.partition("\n")[2])
+        build_cell(rms_norm_file.read_text().replace('#include "rows.cuh"', ""))
 
 
 @pytest.mark.gpu

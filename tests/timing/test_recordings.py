@@ -13,7 +13,7 @@ from actlab.compiler.source import Source
 from actlab.notebook import SplitOnce
 from actlab.timing import recordings
 from actlab.timing.special_workloads import WORKLOADS
-from support import ROOT, each_task, python
+from support import ROOT, each_task, forked_python
 
 BASELINES = ["eager", "torch.compile", "F.silu", "copy"]
 
@@ -121,7 +121,7 @@ print(actlab.recorded("fused_chain").is_stale, actlab.recorded("relu").is_stale)
 for contender, workload in ((actlab.functional.fused_chain, "training"), (actlab.nn.FusedChain, "model")):
     print("mine" in actlab.benchmark({"mine": contender}, "fused_chain", workload=workload).largest())
 """
-    done = python("-c", code, PYTHONPATH=kernels.with_name("helpers"))
+    done = forked_python(code, PYTHONPATH=kernels.with_name("helpers"))
     assert done.stdout == "True False\nTrue\nFalse\n", done.stderr
 
 
