@@ -51,6 +51,10 @@ def pytest_collection_finish():
     gc.freeze()  # the modules stay, and every full collection would visit them again
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # at exit, each IPython shell of the tests starts a full collection
+
+
 def pytest_runtest_setup(item):
     from actlab.compiler import toolchain  # not at the top: the workers would wait while xdist's own process imports it
 

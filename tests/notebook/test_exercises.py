@@ -185,18 +185,18 @@ def test_the_right_numbers_by_another_method_are_not_solved(name, edits, message
 
 
 def test_a_thread_for_each_element_is_no_grid_stride_loop(without_nvcc):
-    verdict = exercise(build_cell(scaling_source("2"))["scale"], lambda x: 2 * x, method="grid-stride")
+    verdict = exercise(build_cell(scaling_source())["scale"], lambda x: 2 * x, method="grid-stride")
     assert not verdict.solved and "no thread takes a second element" in verdict.text
 
 
 def test_one_kernel_means_no_second_launch_and_no_help_from_pytorch(without_nvcc):
-    scale = build_cell(scaling_source("2"))["scale"]
+    scale = build_cell(scaling_source())["scale"]
     assert "2 launches" in exercise(lambda x: scale(scale(x)), lambda x: 4 * x, method="one kernel").text
     assert "PyTorch's mul" in exercise(lambda x: 2 * scale(x), lambda x: 4 * x, method="one kernel").text
 
 
 def test_pytorchs_own_function_solves_nothing(without_nvcc):
-    scale, relu6 = build_cell(scaling_source("2"))["scale"], torch.nn.functional.relu6
+    scale, relu6 = build_cell(scaling_source())["scale"], torch.nn.functional.relu6
     for answer in (relu6, lambda x: (scale(x), relu6(x))[1]):
         verdict = exercise(answer, relu6)
         assert not verdict.solved and "PyTorch does the work" in verdict.text

@@ -111,7 +111,8 @@ def test_an_edited_file_is_checked_like_a_cell(tmp_path, monkeypatch, without_gp
     shutil.copytree(ROOT / "kernels", tmp_path / "kernels")
     monkeypatch.chdir(tmp_path)
     relu = tmp_path / "kernels/relu.cu"
-    relu.write_text(relu.read_text().replace("i < n", "i > n"))
+    naive = relu.read_text().rpartition("ACTLAB_ELEMENTWISE")[0]  # the tuned kernels would take seconds to build
+    relu.write_text(naive.replace("i < n", "i > n"))
     with pytest.raises(KernelError, match=r"thread 4 read element 4 .* of x.*\n  relu.cu, line 8"):
         actlab.load("relu").relu_naive(torch.ones(3))
 

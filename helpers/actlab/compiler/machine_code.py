@@ -19,7 +19,8 @@ from .source import digest
 
 DISASSEMBLER_REQUIREMENT = "nvidia-cuda-nvdisasm"
 _NVRTC_REQUIREMENTS = "cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
-_OPTIONS = ["--print-instruction-encoding", "--print-line-info-inline"]
+# The analysis of dataflow only adds remarks, which are not read.
+_OPTIONS = ["--print-instruction-encoding", "--print-line-info-inline", "--no-dataflow"]
 
 
 def find_disassembler() -> Path | None:

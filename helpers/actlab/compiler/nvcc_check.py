@@ -97,15 +97,7 @@ def _has_device_part(project: Project) -> bool:
 
 
 def _ask_about_device_part(compiler: toolchain.Compiler, project: Project, instances: list[str]) -> bool | BuildError:
-    return (part := _device_part_of(project, instances)) is not None and _takes(compiler, part)
-
-
-@functools.lru_cache(maxsize=64)  # a refusal too, which would be asked for again after the build
-def _takes(compiler: toolchain.Compiler, part: Project) -> bool | BuildError:
-    try:
-        return _ask(compiler, part, False)
-    except BuildError as objection:
-        return objection
+    return (part := _device_part_of(project, instances)) is not None and _answer(compiler, part, False)
 
 
 def _device_part_of(project: Project, instances: list[str]) -> Project | None:
@@ -114,8 +106,14 @@ def _device_part_of(project: Project, instances: list[str]) -> Project | None:
     return dataclasses.replace(project, sources=sources, host_sources=()) if len(sources) == len(parts) else None
 
 
-@functools.lru_cache(maxsize=64)  # the build cache keeps only what succeeded
 def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -> bool:
+    if isinstance(answer := _answer(compiler, project, with_host_code), BuildError):
+        raise answer.with_traceback(None)
+    return answer
+
+
+@functools.lru_cache(maxsize=64)  # the build cache keeps only what succeeded
+def _answer(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -> bool | BuildError:
     key = digest("accepts", project, with_host_code, compiler, recipes.tools(Target.EMULATOR))
     try:
         cache.get(key, recipes.for_trial(project, with_host_code=with_host_code))
@@ -123,9 +121,7 @@ def _ask(compiler: toolchain.Compiler, project: Project, with_host_code: bool) -
         raise
     except BuildError as error:
         is_the_authors = error.line is not None and not sure_errors.is_at_an_include(error)
-        if is_the_authors or _refuses_the_flags(project):
-            raise
-        return False
+        return error if is_the_authors or _refuses_the_flags(project) else False
     return True
 
 
