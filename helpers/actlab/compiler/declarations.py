@@ -42,7 +42,7 @@ def has_host_code(text: str) -> bool:
 
 
 def has_main(text: str, defines: Sequence[str] = ()) -> bool:
-    return "main" in text and bool(_MAIN.search(_preprocessed(text, *defines)))
+    return bool(re.search(r"main\b", text) and _MAIN.search(_preprocessed(text, *defines)))
 
 
 def kernels_in(text: str) -> list[Declaration]:

@@ -147,6 +147,7 @@ def for_emulator(project: Project, name: str, runtime: Path | None = None) -> Re
     match kind:
         case Kind.KERNELS:
             shared, ending = _FOR_DEVICE_CODE, kernels.entry_points(project.sources[0].text)
+            flags.append("-DEMULATOR_KERNELS_ALONE")  # PyTorch's 16-bit types would add half to the build
             link += emulator_flags.libraries_for_kernels(clang=clang)
         case Kind.STABLE:
             shared = _FOR_OPERATORS if project.headers.issuperset(_FOR_OPERATORS) else []

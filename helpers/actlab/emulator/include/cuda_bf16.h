@@ -1,6 +1,10 @@
 #pragma once
 
+#ifdef EMULATOR_KERNELS_ALONE
+namespace c10 { struct BFloat16; }
+#else
 #include <torch/headeronly/util/BFloat16.h>
+#endif
 
 #include "emulator/narrow_conversions.h"
 
@@ -13,12 +17,8 @@ struct BFloat16 {
 #else
   static constexpr bool has_conversions = true;
 #endif
-  EMULATOR_OUT_OF_LINE static uint16_t round(float x) {
-    return c10::BFloat16(x).x;
-  }
-  EMULATOR_OUT_OF_LINE static float widen(uint16_t bits) {
-    return c10::BFloat16(bits, c10::BFloat16::from_bits());
-  }
+  static uint16_t round(float x) { return emulator_to_bfloat16(x); }
+  static float widen(uint16_t bits) { return emulator_from_bfloat16(bits); }
 };
 }  // namespace emulator
 

@@ -1,6 +1,10 @@
 #pragma once
 
+#ifdef EMULATOR_KERNELS_ALONE
+namespace c10 { struct Half; }
+#else
 #include <torch/headeronly/util/Half.h>
+#endif
 
 #include "emulator/narrow_conversions.h"
 
@@ -13,12 +17,8 @@ struct Float16 {
 #else
   static constexpr bool has_conversions = true;
 #endif
-  EMULATOR_OUT_OF_LINE static uint16_t round(float x) {
-    return torch::headeronly::detail::fp16_ieee_from_fp32_value(x);
-  }
-  EMULATOR_OUT_OF_LINE static float widen(uint16_t bits) {
-    return torch::headeronly::detail::fp16_ieee_to_fp32_value(bits);
-  }
+  static uint16_t round(float x) { return emulator_to_half(x); }
+  static float widen(uint16_t bits) { return emulator_from_half(bits); }
 };
 }  // namespace emulator
 

@@ -4,6 +4,9 @@
 #include "cuda_bf16.h"
 #include "cuda_fp16.h"
 
+// For a conversion, which a GPU does in one instruction. Here a copy in every kernel would slow each build.
+#define EMULATOR_OUT_OF_LINE __attribute__((noinline, flatten, const))
+
 using __nv_fp8_storage_t = unsigned char;
 using __nv_fp8x2_storage_t = unsigned short;
 using __nv_fp8x4_storage_t = unsigned;

@@ -8,6 +8,9 @@
 
 #include <cstdlib>
 #include <new>
+#ifdef EMULATOR_KERNELS_ALONE  // on a GPU they get std::min and std::max unasked, from nvrtc_standard.h
+#include <algorithm>
+#endif
 
 // GCC has no hook for a struct that goes straight into or out of a call, as in y[i] = f(x[i]).
 // With every call inlined, those are plain loads and stores. The kernel itself stays a function, so that the

@@ -41,7 +41,9 @@ void* poisoned_shared(void* address, size_t bytes) {
   return address;
 }
 
-int add_own_library(dl_phdr_info* library, size_t, void* code) {
+std::vector<Range> own_library;  // of the last launch. None is ever unloaded
+
+int find_own_library(dl_phdr_info* library, size_t, void* code) {
   std::vector<Range> segments;
   bool found = false;
   for (int h = 0; h < library->dlpi_phnum; ++h) {
@@ -50,7 +52,7 @@ int add_own_library(dl_phdr_info* library, size_t, void* code) {
     segments.push_back({library->dlpi_addr + header.p_vaddr, header.p_memsz});
     found |= segments.back().holds(uintptr_t(code), 1);
   }
-  if (found) ambient.insert(ambient.end(), segments.begin(), segments.end());
+  if (found) own_library = segments;
   return found;
 }
 
@@ -308,7 +310,11 @@ void begin_launch(const Launch& launch) {
   stuck_after_accesses = 1 << 24;
   for (const Region& tensor : tensors) stuck_after_accesses += 16 * int64_t(tensor.bytes / tensor.item_bytes);
   if (is_program()) stuck_after_accesses = INT64_MAX;  // its one thread may do the work of a whole grid
-  dl_iterate_phdr(add_own_library, reinterpret_cast<void*>(launch.run_thread));
+  const auto has_the_kernel = [&](const Range& segment) { return segment.holds(uintptr_t(launch.run_thread), 1); };
+  if (std::none_of(own_library.begin(), own_library.end(), has_the_kernel)) {
+    dl_iterate_phdr(find_own_library, reinterpret_cast<void*>(launch.run_thread));
+  }
+  ambient.insert(ambient.end(), own_library.begin(), own_library.end());
 }
 
 void begin_block() {

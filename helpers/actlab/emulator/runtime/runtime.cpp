@@ -2,6 +2,7 @@
 // Each part includes only parts above it. None of it is instrumented.
 #include "state.h"
 #include "casts.h"
+#include "narrow.h"
 #include "reports.h"
 #include "output.h"
 #include "faults.h"

@@ -98,4 +98,8 @@ EMULATOR_API void* emulator_memset(void* to, int byte, size_t bytes);
 EMULATOR_API int emulator_printf(const char* format, ...);
 EMULATOR_API void emulator_cuda_memcpy(void* to, const void* from, size_t bytes, int kind, bool is_async);
 EMULATOR_API void emulator_cuda_memset(void* to, int byte, size_t bytes);
+EMULATOR_API __attribute__((const)) uint16_t emulator_to_half(float x) noexcept;
+EMULATOR_API __attribute__((const)) float emulator_from_half(uint16_t bits) noexcept;
+EMULATOR_API __attribute__((const)) uint16_t emulator_to_bfloat16(float x) noexcept;
+EMULATOR_API __attribute__((const)) float emulator_from_bfloat16(uint16_t bits) noexcept;
 EMULATOR_API __attribute__((noreturn)) void emulator_trap(const char* reason);

@@ -4,11 +4,9 @@
 
 #include <type_traits>
 
+#include "abi.h"
 #include "device_math.h"
 #include "vectors.h"
-
-// For a conversion, which a GPU does in one instruction. Here a copy in every kernel would slow each build.
-#define EMULATOR_OUT_OF_LINE __attribute__((noinline, flatten, const))
 
 namespace emulator {
 
