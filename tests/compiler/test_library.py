@@ -77,7 +77,7 @@ def test_an_error_in_a_header_points_at_the_header(tmp_path, without_gpu):
         ("ACTLAB_OPERATOR", 'ACTLAB_OPERATOR(scale, "(Tensor x) -> Tensor")\nACTLAB_OPERATOR', "scale twice"),
     ],
 )
-def test_a_bad_registration_is_an_error_and_not_an_abort(old, new, message, without_gpu):
+def test_a_bad_registration_is_an_error_and_not_an_abort(old, new, message, without_nvcc):
     with pytest.raises(BuildError, match=message):
         build_cell(scaling_source().replace(old, new))
 
@@ -124,8 +124,9 @@ def test_ninja_is_found_beside_python_when_not_on_path(tmp_path, monkeypatch, wi
         (tmp_path / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tmp_path))
     assert not shutil.which("ninja")
-    file = write_scaling_file(tmp_path / "mine.cu", f"/* {tmp_path} */ 2.0f")
-    assert scaled(actlab.load(file)) == [2] * 5
+    y = torch.zeros(1)
+    build_cell(f"__global__ void two(float* y) {{ *y = 2; }}  // new in {tmp_path}")["two"][1, 1](y)
+    assert y.item() == 2
 
 
 @pytest.mark.slow

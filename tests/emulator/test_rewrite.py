@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import actlab
 from actlab.emulator.rewrite import rewrite
 from actlab.notebook.magic import build_cell
 from support import scaling_source
@@ -77,3 +78,11 @@ def test_line_numbers_are_kept():
 def test_a_launch_inside_a_macro_keeps_its_continuations():
     lines = rewrite("#define GO \\\n k \\\n <<<1, \\\n 2>>>(x)").splitlines()
     assert [line.endswith("\\") for line in lines] == [True, True, True, False]
+
+
+def test_a_header_and_its_cell_may_each_declare_shared_memory_outside_a_function(tmp_path, without_gpu):
+    (tmp_path / "staging.cuh").write_text("#pragma once\n__shared__ float first[2];\n")
+    kernel = "__global__ void k(float* y) { first[0] = 1, second[0] = 2; *y = first[0] + second[0]; }"
+    (tmp_path / "mine.cu").write_text(f'#include "staging.cuh"\n__shared__ float second[2];\n{kernel}\n')
+    actlab.load(tmp_path / "mine.cu").k[1, 1](y := torch.zeros(1))
+    assert y.item() == 3

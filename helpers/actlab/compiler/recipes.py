@@ -147,7 +147,7 @@ def for_emulator(project: Project, name: str, runtime: Path | None = None) -> Re
     match kind:
         case Kind.KERNELS:
             shared, ending = _FOR_DEVICE_CODE, kernels.entry_points(project.sources[0].text)
-            flags.append("-DEMULATOR_KERNELS_ALONE")  # PyTorch's 16-bit types would add half to the build
+            flags += emulator_flags.FOR_KERNELS_ALONE
             link += emulator_flags.libraries_for_kernels(clang=clang)
         case Kind.STABLE:
             shared = _FOR_OPERATORS if project.headers.issuperset(_FOR_OPERATORS) else []
@@ -159,6 +159,7 @@ def for_emulator(project: Project, name: str, runtime: Path | None = None) -> Re
     if shared and not clang:
         flags += ["-I", _precompiled_header(shared, flags).parent, "-include", "prelude.h"]
     flags += emulator_flags.checks_for(project.own_code, clang=clang)
+    rewritten = functools.partial(rewrite, fast_math=fast_math, is_a_program=bool(runtime))
 
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, f"-I{library_headers.FOLDER}", *flags])
@@ -166,11 +167,8 @@ def for_emulator(project: Project, name: str, runtime: Path | None = None) -> Re
             f"host{index}.cpp": (text if runtime else rewrite_host(text), command)
             for index, text in _texts(project, project.host_sources, name)
         } | {
-            f"device{index}.cpp": (
-                f"#include <cuda_runtime.h>\n{rewrite(text, fast_math=fast_math, is_a_program=bool(runtime))}{ending}",
-                command,
-            )
-            for index, text in _texts(project, project.sources, name)
+            f"device{index}.cpp": (f"#include <cuda_runtime.h>\n{text}{ending}", command)
+            for index, text in _texts(project, project.sources, name, rewritten)
         }
         files = library_headers.for_emulator(project.headers)
         if runtime:
@@ -214,10 +212,13 @@ def for_runtime() -> Recipe:
     return lambda folder: _compile_and_link(folder, Project(Kind.CLASSIC, (source,)), "runtime", units, [])
 
 
-def _texts(project: Project, sources: Sequence[Source], namespace: str) -> list[tuple[int, str]]:
+def _texts(
+    project: Project, sources: Sequence[Source], namespace: str, change: Callable[[str], str] = str
+) -> list[tuple[int, str]]:
+    texts = [change(one.text) for one in sources]
     if project.kind in (Kind.SOLUTION, Kind.PROGRAM):
-        return list(enumerate(one.text for one in sources))
-    return list(enumerate(registration.with_namespace(one.text, namespace) for one in sources))
+        return list(enumerate(texts))
+    return list(enumerate(registration.with_namespace(text, namespace) for text in texts))
 
 
 def _warning_flag(project: Project) -> str:

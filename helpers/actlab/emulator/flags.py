@@ -29,6 +29,9 @@ _FOR_CONVERSIONS = {
 # Fortified _longjmp refuses to jump between stacks.
 RUNTIME_FLAGS = ["-O2", "-std=c++17", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", f"-I{INCLUDE}", *card.DEFINES]
 
+# Device code has no use for PyTorch's 16-bit types or for std::cyl_bessel_j and its kin, which double a build's time.
+FOR_KERNELS_ALONE = ["-DEMULATOR_KERNELS_ALONE", "-D_GLIBCXX_BITS_SPECFUN_H"]
+
 # So that malloc and new in a kernel give the GPU's memory: see runtime/program.h.
 _ALLOCATORS = ["malloc", "_Znwm", "_Znam", "free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"]
 PROGRAM_LINK_FLAGS = [*(f"-Wl,--wrap={name}" for name in _ALLOCATORS), "-Wl,--version-script=exports"]

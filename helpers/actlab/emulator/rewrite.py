@@ -1,5 +1,6 @@
 """Turns CUDA's own syntax into C++ that the shim headers serve, keeping every line number."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,10 @@ from .program_text import declared_variables, named_allocations
 
 INLINE_PTX = "emulator_inline_ptx"  # declared nowhere, so the compiler stops at it
 
+# As source.py inlines it, where it comes before any code of the file's own.
+_LEADING_HEADER = re.compile(
+    r'#line 1 (".*")\n(?:(?://.*)?\n)*(?P<header>#ifndef ACTLAB_ONCE(?s:.*?)\n)(?=#line \d+ \1\n)'
+)
 _NAME_BACKWARDS = re.compile(r"[\s\\]*\w+")
 _SCOPE_BACKWARDS = re.compile(r"\s*(::|##)")
 _KEYWORDS = {"else", "return", "do"}
@@ -35,6 +40,12 @@ _RENAMES = [
 
 
 def rewrite(text: str, *, fast_math: bool = False, is_a_program: bool = False) -> str:
+    start, end = found.span("header") if (found := _LEADING_HEADER.match(text)) else (0, 0)
+    return text[:start] + "".join(_rewritten(part, fast_math, is_a_program) for part in (text[start:end], text[end:]))
+
+
+@functools.lru_cache(maxsize=16)  # the header is most of a cell, and the same in the next one
+def _rewritten(text: str, fast_math: bool, is_a_program: bool) -> str:
     text = with_device_branches(text)
     finders = [declared_variables, named_allocations] if is_a_program else [_renames]
     finders += [_inline_assembly, _words_of_nvcc, _printing, _shared_variables, _launches, _null_arguments]
@@ -88,7 +99,7 @@ def _shared_variables(text: str, code: str) -> Iterator[Edit]:
         declaration = " ".join(code[match.end() : end].replace("\\\n", " ").split())
         declaration = re.sub(r"\b(?:__align__|alignas)\((?:[^()]|\([^()]*\))*\)", "", declaration)
         names = _DECLARATOR.findall(_without_template_arguments(declaration.rpartition("}")[2]))
-        holder = f"emulator_shared_{number}"
+        holder = "_".join(["emulator_shared", *names, str(number)])
         if "extern" in match[0]:
             declaration = re.sub(r"\[\s*\]", "[1 << 20]", declaration)
             getters = [f"::emulator::dynamic_shared<decltype({holder}::{name})>()" for name in names]
