@@ -7,6 +7,9 @@ import torch
 
 import actlab
 from actlab.common.errors import KernelError
+from actlab.compiler import toolchain
+from actlab.emulator.session import Session
+from actlab.notebook.magic import build_cell
 
 RACES = {
     "missing_barrier": "thread 1 read element 0 (byte offset 0) of __shared__ tile, which block 0, thread 0 wrote",
@@ -76,3 +79,15 @@ def test_a_race_leaves_nothing_behind_for_an_unchecked_launch():
     with pytest.raises(KernelError):
         run("last_writer_wins")
     assert actlab.functional.relu(-torch.ones(3)).tolist() == [0, 0, 0]
+
+
+def test_a_threads_position_and_arguments_cost_no_check(without_gpu):
+    if toolchain.host_compiler().is_clang:
+        pytest.skip("without optimising, Clang reads the position through its references")
+    kernels = build_cell("""__global__ void idle() {}
+__global__ void placing(int* y, int n) { y[blockIdx.x * blockDim.x + threadIdx.x] = n + gridDim.x; }""")
+    with Session() as session:
+        kernels["idle"][2, 3]()
+        kernels["placing"][2, 3](y := torch.zeros(6, dtype=torch.int32), 5)
+    idle, placing = session.launches
+    assert y.tolist() == [7] * 6 and placing.steps - idle.steps == 6
