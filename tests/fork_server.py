@@ -15,6 +15,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 LIBRARIES = ["ipykernel.kernelapp", "torch._dynamo", "setuptools", "matplotlib.figure"]
@@ -67,6 +68,14 @@ class Process:
 def launch_kernel(command, *, cwd, env, **_):
     """Takes the place of jupyter_client's. With a parent handle, the kernel ends when the server does."""
     return Process([*command[command.index("-m") :], f"--IPKernelApp.parent_handle={_server().pid}"], cwd, env)
+
+
+def forked_python(code, env, cwd=None):
+    """As `python -c` would run it."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        status = Process(["-c", code], cwd, env, outputs).wait(900)
+        return subprocess.CompletedProcess(code, status, *(one.read_text() for one in outputs))
 
 
 def close():

@@ -4,13 +4,11 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 import torch
 
-import fork_server
 from actlab.tasks import TASKS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -69,14 +67,6 @@ def environment(**changes):
 def python(*arguments, cwd=None, **changes):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment(**changes), cwd=cwd, capture_output=True, text=True, timeout=900)
-
-
-def forked_python(code, cwd=None, **changes):
-    """As `python("-c", code)`, in a process that has PyTorch imported already."""
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = Path(folder, "stdout"), Path(folder, "stderr")
-        status = fork_server.Process(["-c", code], cwd, environment(**changes), outputs).wait(900)
-        return subprocess.CompletedProcess(code, status, *(one.read_text() for one in outputs))
 
 
 def scaling_source(factor="2.0f"):

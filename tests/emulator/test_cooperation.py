@@ -6,7 +6,8 @@ import torch
 from actlab.compiler.project import of_source
 from actlab.compiler.source import Source
 from actlab.operators.library import library_for
-from support import ROOT, forked_python
+from fork_server import forked_python
+from support import ROOT, environment
 
 
 @pytest.fixture(params=[False, True], ids=["unchecked", "checked"])
@@ -75,5 +76,5 @@ print(y.item())
 
 def test_the_first_launch_of_a_process_may_cooperate_without_checks():
     # In this process an earlier checked launch would have left room for the record that an unchecked one lacks.
-    done = forked_python(FIRST_LAUNCH)
+    done = forked_python(FIRST_LAUNCH, environment())
     assert (done.returncode, done.stdout) == (0, "256.0\n"), done.stderr

@@ -11,7 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import actlab
 from actlab.notebook.magic import build_cell
-from support import forked_python
+from fork_server import forked_python
+from support import environment
 
 SOURCE = """
 #define EACH(i, n) const int64_t i = thread_index(); if (i < n)
@@ -214,7 +215,7 @@ import torch
 halves, x = torch.load("operator.pt", weights_only=False), torch.tensor([[1.0, 2, 3, 4]])
 print(halves(x).tolist(), tuple(halves(x.to("meta")).shape), torch.export.load("program.pt2").module()(x).tolist())
 """
-    done = forked_python(code, cwd=tmp_path)
+    done = forked_python(code, environment(), tmp_path)
     assert done.stdout == "[[3.0, 8.0]] (1, 2) [[3.0, 8.0]]\n", done.stderr
 
 

@@ -6,7 +6,8 @@ import shutil
 from actlab.compiler import loader, recipes
 from actlab.compiler.project import Kind, Project, Target
 from actlab.compiler.source import Source, digest
-from support import ROOT, forked_python, write_files_of
+from fork_server import forked_python
+from support import ROOT, environment, write_files_of
 
 PAGE = "docs/your_kernel.md"
 AFTERWARDS = """
@@ -30,5 +31,5 @@ def test_the_recipe(tmp_path, device):
         loading += f"ctypes.CDLL({runtime!r}, ctypes.RTLD_GLOBAL); ctypes.CDLL({str(library)!r})"
         recipe = re.sub(r"^load\(.*", loading, recipe, flags=re.MULTILINE).replace('"cuda"', '"cpu"')
     without_actlab = "import sys; sys.modules['actlab'] = None\n"
-    done = forked_python(without_actlab + recipe + AFTERWARDS, cwd=tmp_path, TORCH_EXTENSIONS_DIR=tmp_path)
+    done = forked_python(without_actlab + recipe + AFTERWARDS, environment(TORCH_EXTENSIONS_DIR=tmp_path), tmp_path)
     assert done.stdout == "trained\n", done.stderr

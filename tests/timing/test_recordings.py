@@ -13,7 +13,8 @@ from actlab.compiler.source import Source
 from actlab.notebook import SplitOnce
 from actlab.timing import recordings
 from actlab.timing.special_workloads import WORKLOADS
-from support import ROOT, each_task, forked_python
+from fork_server import forked_python
+from support import ROOT, each_task, environment
 
 BASELINES = ["eager", "torch.compile", "F.silu", "copy"]
 
@@ -121,7 +122,7 @@ print(actlab.recorded("fused_chain").is_stale, actlab.recorded("relu").is_stale)
 for contender, workload in ((actlab.functional.fused_chain, "training"), (actlab.nn.FusedChain, "model")):
     print("mine" in actlab.benchmark({"mine": contender}, "fused_chain", workload=workload).largest())
 """
-    done = forked_python(code, PYTHONPATH=kernels.with_name("helpers"))
+    done = forked_python(code, environment(PYTHONPATH=kernels.with_name("helpers")))
     assert done.stdout == "True False\nTrue\nFalse\n", done.stderr
 
 
