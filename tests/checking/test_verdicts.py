@@ -284,6 +284,19 @@ def test_an_emulator_that_cannot_be_built_is_not_the_authors_fault(monkeypatch):
         loader.emulator_runtime.__wrapped__()
 
 
+def test_a_compiler_newer_than_pythons_cpp_library_is_not_the_authors_fault(monkeypatch, without_nvcc):
+    def refuses(path, *_):
+        raise OSError(f"/conda/lib/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by {path})")
+
+    cause = r"does not load on this machine: .* /conda/lib/libstdc\+\+.so.6, which lacks the GLIBCXX_3.4.32"
+    loader.emulator_runtime()
+    monkeypatch.setattr(loader.ctypes, "CDLL", refuses)
+    with pytest.raises(UnsupportedError, match=cause):
+        loader.emulator_runtime.__wrapped__()
+    with pytest.raises(UnsupportedError, match=cause):
+        build_cell("__global__ void never_loaded() {}")
+
+
 def test_arguments_have_the_names_that_the_candidate_gave_them():
     report = report_on(lambda grad_y, y: grad_y + y, lambda a, b: a * b)
     assert report.findings[0].message.startswith("For grad_y = -1, y = 2.7891, result[0] is")

@@ -28,6 +28,16 @@ def in_error(error: BaseException | None) -> str | None:
     return in_error(error.__cause__ or error.__context__)
 
 
+def in_loading(error: OSError) -> str | None:
+    """Of a library that was just built. Python often brings another C++ library than the compiler, as under conda."""
+    if not (found := re.match(r"(.*?): version `(.*?)' not found", str(error))):
+        return None
+    return (
+        f"this Python has loaded {found[1]}, which lacks the {found[2]} that the compiler's code needs. "
+        "Update that library, or set CXX to an older compiler."
+    )
+
+
 def in_log(log: str) -> str | None:
     """The line that shows it. Indented ones quote the source."""
     return next((line for line in log.splitlines() if not line.startswith(" ") and _IN_A_LOG.search(line)), None)

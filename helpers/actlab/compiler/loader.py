@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..common import machine_faults
 from ..common.errors import BuildError, UnsupportedError
 from ..common.progress import Progress
 from ..emulator.runtime import Runtime
@@ -56,7 +57,12 @@ def _text_of(log: Path) -> str:
 
 @functools.cache
 def emulator_runtime() -> Runtime:
-    return Runtime(runtime_library())
+    library = runtime_library()
+    try:
+        return Runtime(library)
+    except OSError as error:
+        cause = machine_faults.in_loading(error) or error
+        raise UnsupportedError(f"the emulator does not load on this machine: {cause}") from None
 
 
 def runtime_library() -> Path:
@@ -92,6 +98,8 @@ def _load(project: Project, path: Path) -> Loaded:
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
+        if lack := machine_faults.in_loading(error):
+            raise UnsupportedError(f"{project.name} builds, but does not load on this machine: {lack}") from None
         cause = re.sub(r"\b_Z\w+", lambda symbol: demangled(symbol[0]), str(error).removeprefix(f"{path}: "))
         raise BuildError(f"{project.name} does not build: {cause}", str(error)) from None
     if project.kind is Kind.KERNELS:
