@@ -43,9 +43,10 @@ def test_the_course_copy_around_the_working_directory_is_used(tmp_path, monkeypa
 
 @pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")])
 def test_a_file_from_another_editor_builds(tmp_path, encoding, line_end, without_gpu):
-    text = '#include "elementwise.cuh"\n#define TWO \\\n  2.0f  // é\n' + scaling_source("TWO")
+    text = '#include "packs.cuh"\n#define TWO \\\n  2.0f  // é\n__global__ void two(float* y) { *y = TWO; }\n'
     (tmp_path / "mine.cu").write_bytes(text.replace("\n", line_end).encode(encoding))
-    assert scaled(actlab.load(tmp_path / "mine.cu")) == [2] * 5
+    actlab.load(tmp_path / "mine.cu").two[1, 1](y := torch.zeros(1))
+    assert y.item() == 2
 
 
 def test_a_compile_error_is_short_and_the_same_the_second_time():

@@ -100,8 +100,9 @@ def of_source(source: Source) -> Project:
 def of_device_code(name: str, text: str, header_folders: Sequence[Path]) -> Project | None:
     """None if the text has host code. Including the course's usual header is none: it gets the device's part."""
     text = re.sub(r'#\s*include\s*"elementwise.cuh"', '#include "packs.cuh"', text)
-    project = of_source(Source.from_text(name, text, header_folders))
-    return project if project.kind is Kind.KERNELS else None
+    if declarations.has_host_code((source := Source.from_text(name, text, header_folders)).text):
+        return None
+    return project if (project := of_source(source)).kind is Kind.KERNELS else None
 
 
 def of_file(path: Path, header_folders: Sequence[Path]) -> Project:

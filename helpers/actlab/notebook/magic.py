@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from ..common.cpp_text import code_only
 from ..common.errors import BuildError, KernelError, with_short_errors
 from ..compiler import declarations, registration
-from ..compiler.project import Project, of_device_code, of_source
+from ..compiler.project import Kind, Project, of_device_code, of_source
 from ..compiler.source import Source
 from ..course import copies, location
 from ..operators.kernel import Kernel
@@ -41,9 +41,9 @@ def _project(cell: str) -> Project:
     folders = [location.current() / "kernels", Path.cwd()]
     if project := of_device_code("cell", _FIRST_LINE + cell, folders):
         return project
-    alone = of_source(Source.from_text("cell", "\n" + cell, folders))
+    alone = Project(Kind.CLASSIC, (Source.from_text("cell", "\n" + cell, folders),))
     if alone.includes("torch/extension.h", "torch/python.h", "torch/csrc/utils/pybind.h", "pybind11/"):
-        return alone  # a classic extension brings its own Tensor, which would clash with that of the first line
+        return of_source(alone.sources[0])  # it brings its own Tensor, which would clash with that of the first line
     first_line = _FIRST_LINE.replace("elementwise", "rows") if "ACTLAB_ROW_FORMULA" in cell else _FIRST_LINE
     return of_source(Source.from_text("cell", first_line + cell, folders))
 
