@@ -122,8 +122,11 @@ def _gpu_units(project: Project, name: str, flags: list[str]) -> Units:
         flags = [flag for flag in flags if not architectures.flags_among([flag])]
     device = nvcc.command(project, [*flags, f"-Xcompiler=-fPIC,-O1,-fvisibility=hidden,{_warning_flag(project)}"])
     host = _host_command([*project.host_flags, *nvcc.toolkit_folders()[0]])
-    return {f"host{index}.cpp": (text, host) for index, text in _texts(project, project.host_sources, name)} | {
-        f"device{index}.cu": (text, device) for index, text in _texts(project, project.sources, name)
+    kinds = [("host{}.cpp", project.host_sources, host), ("device{}.cu", project.sources, device)]
+    return {
+        file.format(index): (_in_namespace(project, one.text, name), command)
+        for file, sources, command in kinds
+        for index, one in enumerate(sources)
     }
 
 
@@ -159,17 +162,17 @@ def for_emulator(project: Project, name: str, runtime: Path | None = None) -> Re
     if shared and not clang:
         flags += ["-I", _precompiled_header(shared, flags).parent, "-include", "prelude.h"]
     flags += emulator_flags.checks_for(project.own_code, clang=clang)
-    rewritten = functools.partial(rewrite, fast_math=fast_math, is_a_program=bool(runtime))
 
     def attempt(folder: Path, *more_flags: str) -> Path:
         command = _host_command([*more_flags, f"-I{library_headers.FOLDER}", *flags])
-        units = {
-            f"host{index}.cpp": (text if runtime else rewrite_host(text), command)
-            for index, text in _texts(project, project.host_sources, name)
-        } | {
-            f"device{index}.cpp": (f"#include <cuda_runtime.h>\n{text}{ending}", command)
-            for index, text in _texts(project, project.sources, name, rewritten)
-        }
+        units: Units = {}
+        for index, one in enumerate(project.host_sources):
+            text = _in_namespace(project, one.text, name)
+            units[f"host{index}.cpp"] = text if runtime else rewrite_host(text), command
+        for index, one in enumerate(project.sources):
+            # The namespace comes last, since it is new for each build and `rewrite` remembers the headers' text.
+            text = _in_namespace(project, rewrite(one.text, fast_math=fast_math, is_a_program=bool(runtime)), name)
+            units[f"device{index}.cpp"] = f"#include <cuda_runtime.h>\n{text}{ending}", command
         files = library_headers.for_emulator(project.headers)
         if runtime:
             files |= emulator_flags.PROGRAM_FILES
@@ -212,13 +215,8 @@ def for_runtime() -> Recipe:
     return lambda folder: _compile_and_link(folder, Project(Kind.CLASSIC, (source,)), "runtime", units, [])
 
 
-def _texts(
-    project: Project, sources: Sequence[Source], namespace: str, change: Callable[[str], str] = str
-) -> list[tuple[int, str]]:
-    texts = [change(one.text) for one in sources]
-    if project.kind in (Kind.SOLUTION, Kind.PROGRAM):
-        return list(enumerate(texts))
-    return list(enumerate(registration.with_namespace(text, namespace) for text in texts))
+def _in_namespace(project: Project, text: str, namespace: str) -> str:
+    return text if project.kind in (Kind.SOLUTION, Kind.PROGRAM) else registration.with_namespace(text, namespace)
 
 
 def _warning_flag(project: Project) -> str:
